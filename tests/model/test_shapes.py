@@ -31,6 +31,9 @@ POOL = {
         ("concat", [X, (2, 5, 4)], {"dim": -2}, lambda *xs: np.concatenate(xs, -2)),
         ("slice_static", [X], {"begins": (0, 1, -4), "ends": (2, 3, 4), "step": (1, 1, 3)}, lambda x: x[:, 1:, ::3]),
         ("pad", [(2, 3)], {"padding": (1, 0, 2, 3)}, lambda x: np.pad(x, ((1, 0), (2, 3)))),
+        ("pad", [(2, 3)], {"padding": (2, 3)}, lambda x: np.pad(x, ((0, 0), (2, 3)))),
+        ("matmul", [(3, 4), (4, 6)], {"ttnn.fused_swiglu": True}, lambda a, b: (a @ b)[:, :3]),
+        ("repeat", [X], {"repeat_dims": (2, 1, 1, 3)}, lambda x: np.tile(x, (2, 1, 1, 3))),
         ("repeat", [X], {"repeat_dims": (2, 1, 3)}, lambda x: np.tile(x, (2, 1, 3))),
         ("repeat_interleave", [X], {"dim": 1, "repeats": 2}, lambda x: x.repeat(2, 1)),
         ("sum", [X], {"dim_arg": (0, -1), "keep_dim": True}, lambda x: x.sum((0, -1), keepdims=True)),
@@ -65,13 +68,13 @@ def test_collectives_follow_the_mesh():
     [
         ("add", [(2, 3), (4,)], {}, "cannot be broadcast"),
         ("add", [(2, 3)], {}, "needs 2 tensor operands"),
-        ("reshape", [X], {"shape": (5, -1)}, "cannot be reshaped"),
+        ("reshape", [X], {"shape": (5, -1)}, "cannot reshape"),
         ("reshape", [X], {}, "`shape` is missing"),
         ("permute", [X], {"permutation": (0, 0, 1)}, "not a permutation"),
         ("softmax", [X], {"dimension": 3}, "`dimension` is 3"),
-        ("concat", [X, (3, 3, 5)], {"dim": 0}, "cannot be joined"),
+        ("concat", [X, (3, 3, 5)], {"dim": 0}, "cannot join"),
         ("slice_static", [(4,)], {"begins": (0,), "ends": (5,), "step": (1,)}, "not a slice"),
-        ("pad", [X], {"padding": (1, "x")}, "must be 6 integers"),
+        ("pad", [X], {"padding": (1, "x")}, "must be integers"),
     ],
 )
 def test_impossible_ops(name, shapes, attributes, message):

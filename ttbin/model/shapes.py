@@ -1,11 +1,12 @@
 """The shape of an op's first result, from its operands and attributes, for the ops where that is a plain rule."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 from ttbin.errors import Error
+from ttbin.model import geometry
 from ttbin.model.attributes import Attribute, Dense
 from ttbin.model.tensor import Shape
 
@@ -16,6 +17,7 @@ class ShapeError(Error):
 
 @dataclass(frozen=True, slots=True)
 class _Call:
+    name: str
     shapes: Sequence[Shape]  # of the operands that are tensors
     attributes: Mapping[str, Attribute]
     mesh: tuple[int, int]
@@ -27,21 +29,24 @@ class _Call:
             raise ShapeError(f"operand {index}, {list(self.shapes[index])}, needs at least {least_rank} dimensions")
         return self.shapes[index]
 
-    def integers(self, name: str, count: int | None = None, default: Shape | None = None) -> Shape:
+    def integers(self, name: str, default: Shape | None = None) -> Shape:
         value = self.attributes.get(name, default)
         if value is None:
             raise ShapeError(f"the attribute `{name}` is missing")
         items = value if isinstance(value, tuple) else (value,)
         numbers = tuple(item for item in items if isinstance(item, int))
-        if len(numbers) != len(items) or count not in (None, len(numbers)):
-            raise ShapeError(f"`{name}` must be {'a list of' if count is None else count} integers, not {value}")
+        if len(numbers) != len(items):
+            raise ShapeError(f"`{name}` must be integers, not {value}")
         return numbers
 
     def integer(self, name: str, default: int | None = None) -> int:
-        return self.integers(name, 1, None if default is None else (default,))[0]
+        numbers = self.integers(name, None if default is None else (default,))
+        if len(numbers) != 1:
+            raise ShapeError(f"`{name}` must be one integer, not {list(numbers)}")
+        return numbers[0]
 
     def axis(self, name: str, default: int | None = None) -> int:
-        return _axis(self.integer(name, default), self.operand(0), name)
+        return geometry.axis_of(self.integer(name, default), self.operand(0), name)
 
 
 def result_shape(
@@ -49,14 +54,10 @@ def result_shape(
 ) -> Shape | None:
     """None if there is no rule for this op. Raises ShapeError if no result could be right."""
     rule = _RULES.get(name.removeprefix("ttnn.")) if name.startswith("ttnn.") else None
-    return rule(_Call(shapes, attributes, mesh_shape)) if rule else None
-
-
-def _axis(axis: int, shape: Shape, name: str) -> int:
-    rank = max(len(shape), 1)
-    if not -rank <= axis < rank:
-        raise ShapeError(f"`{name}` is {axis}, but {list(shape)} has {len(shape)} dimensions")
-    return axis % rank
+    try:
+        return rule(_Call(name, shapes, attributes, mesh_shape)) if rule else None
+    except ValueError as problem:
+        raise ShapeError(problem) from None
 
 
 def _with(shape: Shape, axis: int, size: Callable[[int], int]) -> Shape:
@@ -64,10 +65,10 @@ def _with(shape: Shape, axis: int, size: Callable[[int], int]) -> Shape:
 
 
 def _broadcast(*shapes: Shape) -> Shape:
-    columns = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    columns = [set(sizes) - {1} for sizes in zip(*geometry.of_one_rank(*shapes), strict=True)]
     if any(len(sizes) > 1 for sizes in columns):
         raise ShapeError(f"{' and '.join(str(list(shape)) for shape in shapes)} cannot be broadcast together")
-    return tuple(max(sizes, default=1) for sizes in reversed(columns))
+    return tuple(max(sizes, default=1) for sizes in columns)
 
 
 def _along(name: str) -> Callable[[_Call], Shape]:
@@ -78,7 +79,7 @@ def _along(name: str) -> Callable[[_Call], Shape]:
     return same_shape
 
 
-def _matmul(call: _Call) -> Shape:
+def _product(call: _Call) -> Shape:
     a, b = call.operand(0, 1), call.operand(1, 1)
     a, b = (
         (*shape[:-2], *shape[:-3:-1]) if call.attributes.get(flag) else shape
@@ -89,16 +90,10 @@ def _matmul(call: _Call) -> Shape:
     return (*_broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:])
 
 
-def _linear(call: _Call) -> Shape:
-    return _broadcast(_matmul(call), *call.shapes[2:3])
-
-
-def _reshape(call: _Call) -> Shape:
-    shape, size = call.integers("shape"), math.prod(call.operand(0))
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:
-        shape = _with(shape, shape.index(-1), lambda _: size // rest)
-    if math.prod(shape) != size or min(shape, default=0) < 0:
-        raise ShapeError(f"{list(call.operand(0))} cannot be reshaped to {list(call.integers('shape'))}")
+def _matmul(call: _Call) -> Shape:
+    shape = _broadcast(_product(call), *call.shapes[2:3])
+    if call.attributes.get("ttnn.fused_swiglu"):  # half of the columns gate the others
+        return _with(shape, len(shape) - 1, lambda width: width // 2)
     return shape
 
 
@@ -114,59 +109,39 @@ def _transpose(call: _Call) -> Shape:
     return tuple(shape[{a: b, b: a}.get(axis, axis)] for axis in range(len(shape)))
 
 
-def _concat(call: _Call) -> Shape:
-    first, axis = call.operand(0, 1), call.axis("dim")
-    for shape in call.shapes:
-        if len(shape) != len(first) or _with(shape, axis, lambda _: first[axis]) != first:
-            raise ShapeError(f"{list(first)} and {list(shape)} cannot be joined along dimension {axis}")
-    return _with(first, axis, lambda _: sum(shape[axis] for shape in call.shapes))
-
-
 def _slice(call: _Call) -> Shape:
     shape = call.operand(0)
-    begins, ends, steps = (call.integers(name, len(shape)) for name in ("begins", "ends", "step"))
-    for size, begin, end, step in zip(shape, begins, ends, steps, strict=True):
-        if not step or not -size <= begin <= size or not -size - 1 <= end <= size:
-            raise ShapeError(f"{begin}:{end}:{step} is not a slice of a dimension of {size}")
-    return tuple(len(range(size)[slice(*part)]) for size, *part in zip(shape, begins, ends, steps, strict=True))
+    parts = geometry.slices(shape, *map(call.integers, ("begins", "ends", "step")))
+    for size, part in zip(shape, parts, strict=True):
+        if not part.step or not -size <= part.start <= size or not -size - 1 <= part.stop <= size:
+            raise ShapeError(f"{part.start}:{part.stop}:{part.step} is not a slice of a dimension of {size}")
+    return tuple(len(range(size)[part]) for size, part in zip(shape, parts, strict=True))
 
 
 def _pad(call: _Call) -> Shape:
-    shape = call.operand(0)
-    padding = call.integers("padding", 2 * len(shape))
-    return tuple(map(sum, zip(shape, padding[::2], padding[1::2], strict=True)))
+    return geometry.padded(call.operand(0), geometry.pad_widths(call.operand(0), call.integers("padding")))
 
 
 def _repeat(call: _Call) -> Shape:
-    pairs = zip_longest(reversed(call.operand(0)), reversed(call.integers("repeat_dims")), fillvalue=1)
-    return tuple(size * times for size, times in pairs)[::-1]
+    return tuple(map(operator.mul, *geometry.of_one_rank(call.operand(0), call.integers("repeat_dims"))))
 
 
 def _reduce(call: _Call) -> Shape:
     shape, name = call.operand(0), "dim" if "dim" in call.attributes else "dim_arg"
-    axes = {_axis(axis, shape, name) for axis in call.integers(name, default=())} or range(len(shape))
+    axes = {geometry.axis_of(axis, shape, name) for axis in call.integers(name, default=())} or range(len(shape))
     keep = call.attributes.get("keep_dim")
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
 
 
-def _windows(call: _Call, padding: Sequence[int], channels: int) -> Shape:
-    """`padding` is top, bottom, left, right. Images are flat: [1, 1, batch * height * width, channels]."""
-    sizes, positions = (call.integer("input_height"), call.integer("input_width")), call.integer("batch_size")
-    kernel, stride, dilation = (call.integers(name, 2) for name in ("kernel_size", "stride", "dilation"))
-    for axis in (0, 1):
-        before, after = padding[2 * axis : 2 * axis + 2]
-        room = sizes[axis] + before + after - dilation[axis] * (kernel[axis] - 1) - 1
-        if room < 0 or stride[axis] < 1:
-            raise ShapeError(f"a window of {list(kernel)} with stride {list(stride)} does not fit in {list(sizes)}")
-        steps = room // stride[axis]
-        starts_inside = (steps + 1) * stride[axis] < sizes[axis] + before
-        positions *= steps + 1 + bool(call.attributes.get("ceil_mode") and room % stride[axis] and starts_inside)
-    return 1, 1, positions, channels
-
-
-def _four_sides(call: _Call, order: Sequence[int]) -> Sequence[int]:
-    padding = call.integers("padding", None if len(call.integers("padding")) == 2 else 4)
-    return [padding[index] for index in (order if len(padding) == 4 else (0, 0, 1, 1))]
+def _windows(call: _Call, channels: int) -> Shape:
+    """Images are flat: [1, 1, batch * height * width, channels]."""
+    size = call.integer("input_height"), call.integer("input_width")
+    kernel, stride = call.integers("kernel_size"), call.integers("stride")
+    dilation, padding = call.integers("dilation", (1, 1)), geometry.sides(call.name, call.integers("padding"))
+    down, across = geometry.slides(size, kernel, stride, dilation, padding, bool(call.attributes.get("ceil_mode")))
+    if min(down.count, across.count) < 1:
+        raise ShapeError(f"a window of {list(kernel)} with stride {list(stride)} does not fit in {list(size)}")
+    return 1, 1, call.integer("batch_size") * down.count * across.count, channels
 
 
 def _conv2d(call: _Call) -> Shape | None:
@@ -175,17 +150,15 @@ def _conv2d(call: _Call) -> Shape | None:
     wanted = [call.integer(name) for name in ("batch_size", "input_height", "input_width", "in_channels")]
     if math.prod(call.operand(0)) != math.prod(wanted):
         raise ShapeError(f"its input, {list(call.operand(0))}, is not the {wanted} that its attributes describe")
-    return _windows(call, _four_sides(call, (0, 1, 2, 3)), call.integer("out_channels"))
+    return _windows(call, call.integer("out_channels"))
 
 
 def _pool(call: _Call) -> Shape | None:
-    if "kernel_size" not in call.attributes:
-        return None
-    return _windows(call, _four_sides(call, (0, 2, 1, 3)), call.integer("channels"))
+    return _windows(call, call.integer("channels")) if "kernel_size" in call.attributes else None
 
 
 def _devices(call: _Call) -> int:
-    return call.mesh[_axis(call.integer("cluster_axis"), call.mesh, "cluster_axis")]
+    return call.mesh[geometry.axis_of(call.integer("cluster_axis"), call.mesh, "cluster_axis")]
 
 
 def _all_gather(call: _Call) -> Shape | None:
@@ -225,12 +198,12 @@ _RULES: dict[str, Callable[[_Call], Shape | None]] = {
     ),
     "all_gather": _all_gather,
     "argmax": lambda call: _reduce(call) if "keep_dim" in call.attributes else None,
-    "concat": _concat,
+    "concat": lambda call: geometry.joined(call.shapes, call.axis("dim")),
     "constant": _constant,
     "conv2d": _conv2d,
     "embedding": lambda call: (*call.operand(0), call.operand(1, 2)[-1]),
     "gather": lambda call: call.operand(1),
-    "linear": _linear,
+    "linear": _matmul,
     "matmul": _matmul,
     "pad": _pad,
     "permute": _permute,
@@ -238,7 +211,7 @@ _RULES: dict[str, Callable[[_Call], Shape | None]] = {
     "reduce_scatter": _reduce_scatter,
     "repeat": _repeat,
     "repeat_interleave": lambda call: _with(call.operand(0), call.axis("dim"), lambda n: n * call.integer("repeats")),
-    "reshape": _reshape,
+    "reshape": lambda call: geometry.reshaped(call.operand(0), call.integers("shape")),
     "scaled_dot_product_attention": lambda call: (*call.operand(0, 2)[:-1], call.operand(2, 2)[-1]),
     "slice_static": _slice,
     "softmax": _along("dimension"),
