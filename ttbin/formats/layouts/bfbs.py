@@ -11,7 +11,7 @@ from ttbin.formats.flat.schema import SCALAR_CODES, Definition
 
 # The part of FlatBuffers' reflection schema that says how data is laid out. Slots of no use here have the type "tag".
 _SKIP = ["", "tag"]
-_REFLECTION = Schema(
+REFLECTION = Schema(
     {
         "Type": {"table": [["base", "i8"], ["element", "i8"], ["index", "i32", -1], _SKIP, _SKIP, ["stride", "u32"]]},
         "Value": {"table": [["name", "string"], ["value", "i64"], _SKIP, ["type", "Type"]]},
@@ -48,7 +48,7 @@ _BYTES_PER_LINE = 20
 
 
 def read_bfbs(data: bytes | memoryview, name: str) -> Schema:
-    root = open_root(data, _REFLECTION, name)
+    root = open_root(data, REFLECTION, name)
     root.to_dict()  # verifies all of it, and bounds the work below
     types = {_name(table): _object(table, root) for table in root["objects"]}
     types |= {_name(table): _enum(table, root) for table in root["enums"]}
@@ -108,7 +108,7 @@ def bfbs_in_header(header: bytes, name: str) -> bytes:
 
 def schema_hash(bfbs: bytes, stem: str, name: str) -> str:
     """Upstream's hash: that of the header in which flatc 24.3.25 embeds the schema of `stem`.fbs."""
-    if "file_names" in open_root(bfbs, _REFLECTION, name):
+    if "file_names" in open_root(bfbs, REFLECTION, name):
         raise Error(
             f"{name} was not compiled as upstream's build does it, so its hash cannot be worked out: "
             "add --hash with one of the compiler's files, or give the checkout"
@@ -135,7 +135,7 @@ def schema_hash(bfbs: bytes, stem: str, name: str) -> str:
 
 def _as_newer_flatc_writes(bfbs: bytes, name: str) -> bytes:
     """flatc 2.0, which Debian and Ubuntu ship, differs in one thing: it gives structs in vectors the size 4."""
-    patched, objects = bytearray(bfbs), open_root(bfbs, _REFLECTION, name)["objects"]
+    patched, objects = bytearray(bfbs), open_root(bfbs, REFLECTION, name)["objects"]
     for kind in (field["type"] for table in objects for field in table["fields"]):
         is_of_objects = (_BASES.get(kind["base"]), _BASES.get(kind["element"])) == ("vector", "object")
         if is_of_objects and objects[kind["index"]]["is_struct"] and "stride" in kind:

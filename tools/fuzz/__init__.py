@@ -1,0 +1,1 @@
+"""Fuzzes ttbin's parsers. See docs/fuzzing.md."""

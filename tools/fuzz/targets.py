@@ -1,0 +1,138 @@
+"""For each parser: what is done with an input, the seeds, and the mutation that knows its structure."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import ttbin
+from tools.fuzz import seeds
+from tools.fuzz.flat_mutations import changed_flatbuffer
+from tools.fuzz.mutations import changed_bytes, changed_json, changed_text
+from ttbin.formats import golden_file
+from ttbin.formats.elf import read_elf
+from ttbin.formats.flat import identifier_of
+from ttbin.formats.layouts import FORMATS, added_folder
+from ttbin.formats.layouts.adding import add_layouts
+from ttbin.formats.layouts.bfbs import REFLECTION
+from ttbin.formats.layouts.identify import identify
+from ttbin.formats.loading import load_bytes
+from ttbin.formats.mlir.printer import print_module
+from ttbin.formats.systems import read_ttsys
+from ttbin.formats.tensor_files import read_tensors
+from ttbin.formats.tensorbin import header
+from ttbin.formats.ttlm.schema import LAUNCHING, schema_of, version_of
+from ttbin.formats.ttnn.container import Container
+from ttbin.model.binary import Binary
+
+Mutation = Callable[[bytes, bytes, Random], bytes]
+_NEW_HASH = "f" * 64
+
+
+class Target(NamedTuple):
+    parse: Callable[[bytes, Path], object]  # given the input, and a file that holds it
+    seeds: Callable[[seeds.Folders], Iterator[bytes]]
+    mutation: Mutation
+
+    def accepts(self, data: bytes, path: Path) -> bool:
+        """Any exception that this lets through is a finding."""
+        path.unlink(missing_ok=True)  # the last input may still be mapped
+        path.write_bytes(data)
+        try:
+            self.parse(data, path)
+        except ttbin.Error:
+            return False
+        return True
+
+    def mutate(self, data: bytes, other: bytes, random: Random) -> bytes:
+        if random.random() < 0.8:
+            with suppress(ttbin.Error):
+                return self.mutation(data, other, random)
+        return changed_bytes(data, other, random)
+
+
+def _load(data: bytes, path: Path) -> Binary:
+    binary = load_bytes(memoryview(data), str(path))
+    list(binary.goldens)
+    for program in binary.programs:
+        for op in program.ops:
+            dict(op.attributes)
+    return binary
+
+
+def _load_and_print(data: bytes, path: Path) -> None:
+    if not (binary := _load(data, path)).light_metal:
+        print_module(binary).encode()
+
+
+def _ttnn(data: bytes, path: Path) -> None:
+    container = Container(data, str(path))
+    with suppress(ttbin.Error):
+        container.sizes()
+    _load_and_print(data, path)
+
+
+def _tensors(data: bytes, path: Path) -> None:
+    with suppress(ttbin.Error):
+        golden_file.read_goldens(memoryview(data), str(path))
+    read_tensors([path])
+
+
+def _schema(_: bytes, path: Path) -> None:
+    """Adds the layout, and reads a file with it."""
+    assert "TTBIN_DATA_DIR" in os.environ, "this would delete the user's own layouts"
+    shutil.rmtree(added_folder(), ignore_errors=True)
+    with suppress(ttbin.Error):
+        add_layouts(path)
+    add_layouts(path, _NEW_HASH)
+    sample = (seeds.ROOT / "samples/p150.ttsys").read_bytes()
+    read_ttsys(sample.replace(identify(sample, "", "ttsys")[0].schema_hash.encode(), _NEW_HASH.encode()), "p150.ttsys")
+
+
+def _profile(_: bytes, path: Path) -> object:
+    from ttbin.analysis.timing.profile import compare_profile
+
+    profile = compare_profile(path)
+    return profile.errors, profile.by_family
+
+
+def _changed_binary(data: bytes, other: bytes, random: Random) -> bytes:
+    format = next((name for name, (_, mark) in FORMATS.items() if mark == identifier_of(data)), "ttnn")
+    layout = identify(data, "input", format)[1]
+    if layout:
+        return changed_flatbuffer(data, layout.schema, random)
+    return changed_bytes(data, other, random)
+
+
+def _changed_ttlm(data: bytes, _: bytes, random: Random) -> bytes:
+    return changed_flatbuffer(data, schema_of(version_of(data, "input") or LAUNCHING), random)
+
+
+def _changed_tensors(data: bytes, other: bytes, random: Random) -> bytes:
+    """A .tensorbin and a safetensors file are both a length, a header and data."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    if end > len(data):
+        return changed_text(data[:128], other[:128], random) + data[128:]
+    if data[8:9] == b"{":
+        head = changed_json(data[8:end], data[8:end], random)
+        head += b" " * (-len(head) % 8)
+    else:
+        head = changed_flatbuffer(data[8:end], header.SCHEMA, random)
+        head += bytes(-len(head) % 8)
+    return len(head).to_bytes(8, "little") + head + data[end:]
+
+
+TARGETS = {
+    "ttnn": Target(_ttnn, seeds.ttnn, _changed_binary),
+    "mlir": Target(_load_and_print, seeds.mlir, changed_text),
+    "json": Target(_load, seeds.json_forms, changed_json),
+    "ttlm": Target(_load, seeds.ttlm, _changed_ttlm),
+    "ttm": Target(_load, seeds.ttm_and_ttsys, _changed_binary),
+    "tensors": Target(_tensors, seeds.tensors, _changed_tensors),
+    "elf": Target(lambda data, path: read_elf(data, str(path)), seeds.elf, changed_bytes),
+    "schema": Target(_schema, seeds.schemas, lambda data, _, random: changed_flatbuffer(data, REFLECTION, random)),
+    "profile": Target(_profile, seeds.profiles, changed_text),
+}
