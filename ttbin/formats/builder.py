@@ -52,7 +52,8 @@ def _dtype(kind: Any) -> DType:
 
 def _dense(values: ArrayLike) -> Dense:
     array = np.asarray(values)
-    return Dense(array.shape, _dtype(array.dtype), array.astype(array.dtype.newbyteorder("<")).tobytes())
+    _dtype(array.dtype)  # refuses one that no tensor has
+    return Dense.of(array)
 
 
 def _attribute(value: Any) -> Attribute:

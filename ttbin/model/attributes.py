@@ -7,10 +7,13 @@ memory settings, which have model classes. A function reference is the function'
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import DType, MemoryConfig, Shape, ShardSpec, TensorSpec
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Attribute: TypeAlias = (
     "bool | int | float | str | tuple[Attribute, ...] | Record | Dense"
@@ -42,6 +45,11 @@ class Dense:
     shape: Shape
     dtype: DType
     data: bytes | memoryview
+
+    @staticmethod
+    def of(array: "NDArray[Any]") -> "Dense":
+        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        return Dense(array.shape, DType(array.dtype.name), data)
 
     @property
     def elided(self) -> bool:

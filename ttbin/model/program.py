@@ -9,6 +9,8 @@ from ttbin.model.tensor import DType, Shape, TensorSpec
 
 # How the names of attributes that refer to functions end: `capture_callee`, `body_program`, `branch_programs`.
 FUNCTION_ATTRIBUTES = ("callee", "_program", "_programs", "d2m_func")
+MOST_OPS = 2_000_000  # in a file, and in a program with its calls written out
+MOST_NESTED_CALLS = 64
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from ttbin.model.cores import CoreRangeSet
 
@@ -44,7 +45,7 @@ class DType(StrEnum):
         """Whether 16 neighbours share one exponent."""
         return self.endswith(("_a", "_b"))
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """Bits per element, without a block's shared exponent."""
         return 8 if self is DType.BOOL else int("".join(filter(str.isdigit, self)))
