@@ -1,10 +1,10 @@
 """Open, inspect and run Tenstorrent binaries without a card."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from ttbin.errors import Error
 
+TYPE_CHECKING = False  # importing `typing` takes longer than all else before Ctrl-C can be handled
 if TYPE_CHECKING:
     from ttbin.analysis.accuracy import accuracy
     from ttbin.analysis.extract import extract

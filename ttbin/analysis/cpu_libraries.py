@@ -7,7 +7,7 @@ from typing import Any
 
 from ttbin.analysis.wording import describe_location
 from ttbin.errors import Error
-from ttbin.files import StrPath, atomic_write
+from ttbin.files import StrPath, all_or_none, atomic_write
 from ttbin.formats.cpu_calls import CpuCall, CpuLibraries
 from ttbin.model.binary import Binary
 
@@ -56,6 +56,7 @@ def nested_modules(binary: Binary) -> dict[str, dict[str, list[str]]]:
     return {"device_module": device, "cpu_module": {"functions": _FUNCTION.findall(binary.module.cpu_module)}}
 
 
+@all_or_none()
 def save_libraries(binary: Binary, path: StrPath) -> list[Path]:
     """One library goes to `path`. Several have their ids put before its suffix."""
     if not binary.cpu_libraries:

@@ -42,11 +42,9 @@ def print_json(data: object) -> None:
     print(json.dumps(strict(data), indent=2))
 
 
-def print_error(message: str, as_json: bool = False) -> None:
+def print_error(message: str) -> None:
     lines = f"ttbin: {_escape_controls(message)}".split("\n")
     print(*map(_folded, lines) if sys.stderr.isatty() else lines, sep="\n", file=sys.stderr)
-    if as_json:
-        print_json({"error": message})
 
 
 def _folded(line: str) -> str:

@@ -43,6 +43,7 @@ def _comparing(parser: argparse.ArgumentParser) -> None:
 def _suites(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("suites: a folder, or several files").add_argument
     add("-j", "--jobs", type=int, metavar="N", help="run N binaries at once (default 1)")
+    add("--timeout", type=float, metavar="S", help="fail a binary after S seconds (default 1800; inf for never)")
     add("--scheduler", metavar="ADDRESS", help="run them on this Dask cluster")
     add("--junit", metavar="FILE", help="write a JUnit report")
 

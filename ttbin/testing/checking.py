@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ttbin.errors import Error
-from ttbin.files import atomic_write
+from ttbin.files import all_or_none, atomic_write
 from ttbin.formats.beside import Beside
 from ttbin.formats.golden_file import write_goldens
 from ttbin.formats.loading import load
@@ -62,7 +62,7 @@ def update(path: Path) -> list[str]:
     """Record the binary as it is. Expected values from elsewhere stay, and it must pass those."""
     binary, beside = load(path), Beside.of(path)
     options = beside.read_record().get("options", {})
-    pins = record.structure(binary)
+    pins, tensors = record.structure(binary), None
     with _opened(binary) as session:
         if session:
             others = beside._replace(recorded=Path(os.devnull))
@@ -74,17 +74,19 @@ def update(path: Path) -> list[str]:
             pins |= record.costs(binary, session)
             pins = pins if session.replay else record.with_values(pins, session)
             if summary["passed"] is None or (session.replay and not summary["compares"] and not session.goldens):
-                _record_tensors(session, beside.recorded)
-    record.write_record(beside.record, {"options": options, **pins})
+                tensors = _tensors_to_record(session)
+    with all_or_none():
+        if tensors is not None:
+            with atomic_write(beside.recorded) as stream:
+                write_goldens(tensors, stream)
+        record.write_record(beside.record, {"options": options, **pins})
     return []
 
 
-def _record_tensors(session: Session, path: Path) -> None:
+def _tensors_to_record(session: Session) -> list[Golden]:
     seeded = [] if session.goldens else [shards.arrays[0] for shards in session.supplied()]
     inputs = seeded if sum(array.nbytes for array in seeded) <= MOST_STORED_INPUT_BYTES else []
-    goldens = [*_as_goldens("input", inputs), *_as_goldens("output", session.run())]
-    with atomic_write(path) as stream:
-        write_goldens(goldens, stream)
+    return [*_as_goldens("input", inputs), *_as_goldens("output", session.run())]
 
 
 def _as_goldens(side: str, tensors: Sequence[Output]) -> Iterator[Golden]:

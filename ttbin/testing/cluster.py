@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ttbin.errors import Error
-from ttbin.files import atomic_write, make_folder
+from ttbin.files import all_or_none, atomic_write, make_folder
 from ttbin.formats.beside import Beside
 from ttbin.formats.flat import map_file
 from ttbin.formats.results import Result
@@ -33,6 +33,7 @@ def _read(files: Iterable[Path], root: Path, prefix: str) -> Files:
     return {f"{prefix}/{file.relative_to(root).as_posix()}": bytes(map_file(file)) for file in files if file.is_file()}
 
 
+@all_or_none()
 def _write(files: Files, root: Path) -> None:
     for name, content in files.items():
         if not (root / name).resolve().is_relative_to(root.resolve()):
@@ -43,7 +44,7 @@ def _write(files: Files, root: Path) -> None:
 
 
 def _run_on_worker(
-    suite: str, file: str, options: dict[str, Any], files: Files, homes: dict[str, str]
+    suite: str, seconds: float, file: str, options: dict[str, Any], files: Files, homes: dict[str, str]
 ) -> tuple[str, Files]:
     """Paths are relative to a folder that holds `files`. `homes` has the client's name for each of its subfolders."""
     with tempfile.TemporaryDirectory(prefix="ttbin-") as folder:
@@ -54,7 +55,7 @@ def _run_on_worker(
                 paths = [str(root / each) for each in options[name]]
                 options = {**options, name: paths if name in ("inputs", "expect", "kernel_path") else paths[0]}
         try:
-            answer = json.dumps(_processes.setdefault(suite, Processes()).run(str(root / file), options))
+            answer = json.dumps(_processes.setdefault(suite, Processes()).run(str(root / file), options, seconds))
         except Error as error:
             answer = json.dumps(str(error))
         for subfolder, home in homes.items():
@@ -67,7 +68,7 @@ def _close_on_worker(suite: str) -> None:
 
 
 def _parcel(file: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any], Files, dict[str, str]]:
-    """The arguments of `_run_on_worker`."""
+    """The last arguments of `_run_on_worker`."""
     sent = {**options, "artifact_dir": [_ARTIFACTS]}
     files, homes = Files(), {_ARTIFACTS: f"{options['artifact_dir']}/"}
 
@@ -121,12 +122,12 @@ class Cluster:
             raise Error(f"the scheduler at {self._address} has had no worker for {WORKERLESS_SECONDS} s")
         return int(threads)
 
-    def run(self, file: str, options: Mapping[str, Any]) -> Result:
+    def run(self, file: str, options: Mapping[str, Any], seconds: float) -> Result:
         from distributed import TimeoutError as NotYet
 
         parcel = _parcel(file, options)
         try:
-            future = self._client.submit(_run_on_worker, self._suite, *parcel, pure=False)
+            future = self._client.submit(_run_on_worker, self._suite, seconds, *parcel, pure=False)
             while not (self._closed or future.done()):
                 with suppress(NotYet):
                     future.exception(_POLLING_SECONDS)

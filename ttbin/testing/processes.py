@@ -2,23 +2,23 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from ttbin.errors import Error
 from ttbin.formats.results import Result
+from ttbin.testing.worker import TIDYING_SECONDS
 
 _LAST_WORDS = 1000  # bytes
-
-
-class Crash(Error):
-    """A binary's process ended without an answer."""
+_LONGEST_POLL = 2**31 // 1000  # seconds
 
 
 class _Worker:
@@ -33,17 +33,27 @@ class _Worker:
             process_group=0,  # Ctrl-C is for the suite, which then ends it
         )
 
-    def ask(self, request: bytes) -> bytes:
-        """What does not end a line is no answer."""
+    def ask(self, request: bytes, seconds: float) -> bytes | None:
+        """None if it takes longer. What does not end a line is no answer."""
         assert self.process.stdin and self.process.stdout
         with suppress(BrokenPipeError):
             self.process.stdin.write(request + b"\n")
             self.process.stdin.flush()
-        return self.process.stdout.readline()
+        waiting = select.poll()
+        waiting.register(self.process.stdout, select.POLLIN)
+        in_time = waiting.poll(seconds * 1000 if seconds < _LONGEST_POLL else None)
+        return self.process.stdout.readline() if in_time else None
+
+    def stop(self) -> None:
+        """It gets a moment to remove what it was writing."""
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(TIDYING_SECONDS)
+        self.process.kill()
 
     def end(self) -> str:
         """Gives how it ended."""
-        self.process.kill()
+        self.stop()
         self.process.communicate()
         with self._log as log:
             log.seek(max(log.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
@@ -60,19 +70,21 @@ class Processes:
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
 
-    def run(self, file: str, options: Mapping[str, Any]) -> Result:
+    def run(self, file: str, options: Mapping[str, Any], seconds: float) -> Result:
         """A crash may be the doing of an earlier binary, or of someone else, so a new process tries again."""
         request = json.dumps([file, options]).encode()
         for fresh in (False, True):
             worker = self._take(fresh)
-            answer = worker.ask(request)
+            answer = worker.ask(request, seconds)
             with self._lock:
                 self._busy.remove(worker)
-                if answer.endswith(b"\n") and not self._closed:
+                if answer and answer.endswith(b"\n") and not self._closed:
                     self._idle.append(worker)
                     return dict(json.loads(answer))
             ending = worker.end()
-        raise Crash(f"{file} crashed the process that ran it, twice: {ending}")
+            if answer is None:
+                raise Error(f"{file} was stopped after {seconds:g} s; --timeout gives each binary more time")
+        raise Error(f"{file} crashed the process that ran it, twice: {ending}")
 
     def _take(self, fresh: bool) -> _Worker:
         with self._lock:
@@ -85,7 +97,8 @@ class Processes:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for worker in self._busy:
-                worker.process.kill()  # the thread that waits for it does the rest
-            while self._idle:
-                self._idle.pop().end()
+            workers, idle, self._idle = [*self._busy, *self._idle], self._idle, []
+        with ThreadPoolExecutor(len(workers) or 1) as all_at_once:
+            all_at_once.map(_Worker.stop, workers)
+        for worker in idle:  # the thread that waits for a busy one ends it
+            worker.end()

@@ -23,16 +23,21 @@ if TYPE_CHECKING:
     from ttbin.testing.cluster import Cluster
 
 MOST_JOBS = 1024
+DEFAULT_TIMEOUT = 1800  # seconds
 _FOR_ONE_BINARY = ("save_outputs", "capture", "save_ops", "on_op", "debugger")
 
 
 def run_suite(
-    paths: StrPath | Iterable[StrPath], on_result: Callable[[Result], object] | None = None, **options: Any
+    paths: StrPath | Iterable[StrPath], on_result: Callable[[Result], object] | None = None, *, timeout: float | None = None, **options: Any
 ) -> list[Result]:
     """Run the binaries among and below `paths`, and give ttrt's entry for each. The keywords are `ttbin run`'s.
 
-    `on_result` hears of each binary as it ends. One that fails raises nothing.
+    `on_result` hears of each binary as it ends. One that fails raises nothing, nor does one that is stopped after
+    `timeout` seconds.
     """
+    seconds = DEFAULT_TIMEOUT if timeout is None else timeout
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise Error(f"timeout is {timeout!r}; it must be a number of seconds above 0, or inf")
     given = {name: value for name, value in options.items() if value is not None}
     given.setdefault("program_index", "all")
     settings = parse_options(given)
@@ -50,7 +55,7 @@ def run_suite(
 
     def run(file: str) -> Result:
         try:
-            result = place.run(file, {"threads": threads, **request, "artifact_dir": str(folders[file])})
+            result = place.run(file, {"threads": threads, **request, "artifact_dir": str(folders[file])}, seconds)
         except Error as error:
             result = conclude(file, [], settings, str(error))
         return result | {"file_path": file, "artifacts": str(settings.artifact_dir) * settings.keeps_artifacts}

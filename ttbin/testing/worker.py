@@ -5,10 +5,15 @@ import gc
 import json
 import os
 import queue
+import signal
 import threading
+import time
 import warnings
 from contextlib import suppress
 
+from ttbin.interrupts import run_interruptibly
+
+TIDYING_SECONDS = 0.5  # from being told to end until being killed
 _IDLE_SECONDS = 60  # on a cluster, a client that is killed cannot say that it is done
 
 
@@ -16,10 +21,13 @@ def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
     with os.fdopen(os.dup(0), "rb") as stream:
         for line in stream:
             requests.put(line)
-    os._exit(1)  # the parent is gone, perhaps in the middle of a run
+    # The parent is gone, perhaps in the middle of a run.
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    time.sleep(TIDYING_SECONDS)
+    os._exit(1)
 
 
-def serve() -> None:
+def serve() -> int:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     answers = os.fdopen(os.dup(1), "w")
@@ -34,7 +42,8 @@ def serve() -> None:
             with warnings.catch_warnings(record=True) as heard:
                 result = run_case(file, options)
             print(json.dumps(result | {"warnings": [str(each.message) for each in heard]}), file=answers, flush=True)
+    return 0
 
 
 if __name__ == "__main__":
-    serve()
+    os._exit(run_interruptibly(serve, lambda: 1))  # not `sys.exit`, which would wait for the listener's stream

@@ -9,14 +9,13 @@ examples:
 """
 
 import argparse
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ttbin.cli.output import ExitCode, print_json
 from ttbin.cli.parser import program_index
 from ttbin.errors import Error
-from ttbin.files import refuse_overwriting
+from ttbin.files import all_or_none, make_folder, refuse_overwriting
 from ttbin.formats.results import result, write_json
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--loops", type=int, metavar="N", help="runs in the CSV and the trace, and of the emulator (default 1)")
     add("--benchmark", action="store_const", dest="loops", const=2, help="the same as --loops 2")
     add("--artifact-dir", metavar="DIR", help="write the CSV and the trace in DIR/FILE/perf")
-    add("--clean-artifacts", action="store_true", help="first remove the CSVs of an earlier run from there")
+    add("--clean-artifacts", action="store_true", help="remove the CSVs of an earlier run from there")
     add("--filter", metavar="KINDS", help="write another CSV without const_eval or input_layout_conversion rows")
     add("--result-file", metavar="FILE", help="write ttrt's result record")
     for name in _IGNORED_SWITCHES.split():
@@ -61,10 +60,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise Error("give either a binary or --against PROFILE.csv: a profile's rows are predicted without the binary")
     if arguments.against is not None:
         return _against(arguments)
-    outputs = [name for name in (arguments.csv, arguments.trace, arguments.result_file) if name]
-    refuse_overwriting([arguments.file], *outputs)
-    if len(set(map(os.path.realpath, outputs))) < len(outputs):
-        raise Error("two of --csv, --trace and --result-file name the same file")
+    refuse_overwriting([arguments.file], arguments.csv, arguments.trace, arguments.result_file)
     try:
         summaries = _predict(arguments)
     except Error as error:
@@ -156,17 +152,16 @@ def _save(
 ) -> list[str]:
     from ttbin.analysis.timing.timeline import write_csv, write_trace
 
-    if folder := _artifacts(arguments):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for stale in folder.glob("ops_perf_results_minus_*.csv") if arguments.clean_artifacts else ():
-                stale.unlink()
-        except OSError as error:
-            raise Error(f"cannot write in {folder}: {error.strerror}") from error
-    for path, const_eval in tables.items():
-        write_csv(timings, path, arguments.loops or 1, const_eval)
-    for path in traces:
-        write_trace(timings, path, arguments.loops or 1)
+    with all_or_none():
+        if folder := _artifacts(arguments):
+            make_folder(folder)
+        for path, const_eval in tables.items():
+            write_csv(timings, path, arguments.loops or 1, const_eval)
+        for path in traces:
+            write_trace(timings, path, arguments.loops or 1)
+    if folder and arguments.clean_artifacts:
+        for stale in set(folder.glob("ops_perf_results_minus_*.csv")) - tables.keys():
+            stale.unlink()
     return [str(path) for path in (*tables, *traces)]
 
 

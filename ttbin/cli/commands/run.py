@@ -39,9 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name not in ("paths", "json", "execute")}
     first, *others = arguments.paths
-    if others or os.path.isdir(first) or arguments.scheduler is not None:  # noqa: PTH112 (it never raises)
+    needs_a_child = arguments.scheduler is not None or arguments.timeout is not None
+    if others or os.path.isdir(first) or needs_a_child:  # noqa: PTH112 (it never raises)
         results = _run_suite(arguments.paths, options, arguments.json)
     else:
+        del options["timeout"]
         results = [_run_one(first, options, arguments.json)]
     verdicts = {each["result"] for each in results} - {"pass"}
     return ExitCode.ERROR if verdicts - {"test_error"} else ExitCode.WRONG_NUMBERS if verdicts else ExitCode.PASSED
