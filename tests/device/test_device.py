@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from ttbin.device.device import Device, Mesh
 from ttbin.device.errors import OutOfMemoryError
 from ttbin.device.program import MetalProgram
 from ttbin.errors import Error
+from ttbin.metal.noc import Interleaved
 from ttbin.model.cores import CoreCoord
 from ttbin.model.metal import BufferConfig, CircularBufferConfig, CircularBufferFormat, DataMovementConfig, Sharding
 from ttbin.model.tensor import BufferType, DType, ShardOrientation
@@ -29,7 +32,7 @@ def test_interleaved_pages_go_round_the_banks(device):
     device.queue.write(buffer, data)
     for page in range(20):
         start = buffer.address + page // 8 * 128
-        assert (device.memory.dram[page % 8, start : start + 100] == data[page * 100 :][:100]).all()
+        assert (device.dram.span(page % 8, start, 100) == data[page * 100 :][:100]).all()
     assert (device.queue.read(buffer) == data).all()
 
 
@@ -38,7 +41,7 @@ def test_shards_lie_on_their_cores(device):
     buffer, pages = device.allocate(BufferConfig(L1, 8 * 32, 32, sharding)), noise((2, 4, 32))
     device.queue.write(buffer, pages.tobytes())
     for shard, (x, y) in enumerate([(2, 1), (2, 2), (3, 1), (3, 2)]):
-        assert (device.memory.l1[y * 13 + x, buffer.address :][:64] == pages[:, shard].reshape(-1)).all()
+        assert (device.l1.span(y * 13 + x, buffer.address, 64) == pages[:, shard].reshape(-1)).all()
 
 
 def test_a_view_shares_bytes_and_owns_nothing(device):
@@ -124,6 +127,20 @@ def test_each_chip_of_a_mesh_is_its_own():
     for device in mesh:
         device.queue.write(device.allocate(BufferConfig(DRAM, 64, 64)), bytes([device.id]) * 64)
     corner = mesh.submesh((2, 2), (6, 1))
-    assert [device.memory.dram[0, CHIP.dram_unreserved_base] for device in corner] == [25, 26, 29, 30]
+    assert [device.dram.bytes[0, CHIP.dram_unreserved_base] for device in corner] == [25, 26, 29, 30]
     with pytest.raises(Error, match="does not fit"):
         mesh.submesh((2, 2), (7, 0))
+
+
+def test_under_a_limit_on_address_space_both_ends_of_dram_exist(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (4 << 30, 4 << 30))
+    device, *_ = Mesh.open(CHIP, (1, 2))
+    low, high = (device.allocate(BufferConfig(DRAM, 2048, 128, bottom_up=up)) for up in (True, False))
+    device.queue.write(low, noise(2048))
+    device.queue.write(high, noise(2048)[::-1])
+    assert device.dram.bytes.size == 512 << 20
+    assert (device.queue.read(low) == noise(2048)).all()
+    pages = Interleaved(device.dram, high.address, 128).pages(range(16))
+    assert (pages[:].reshape(-1) == noise(2048)[::-1]).all()
+    with pytest.raises(Error, match="raise `ulimit -v`"):
+        device.queue.read(device.view(low.config, 1 << 30))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ttbin.device.allocator import Region
+from ttbin.device.memory import Memory
 from ttbin.errors import Error
 from ttbin.model.metal import BufferConfig
 from ttbin.model.system import Chip
@@ -43,14 +44,20 @@ class Buffer:
         core, place = locate_pages(sharding)
         return np.array([y * width + x for x, y in sharding.core_positions()])[core], place
 
-    def pages_in(self, banks: Array) -> Array:
-        """A view `[bank, place, byte]` of this buffer's part of the memory `banks`."""
-        config, stride = self.config, self.aligned_page_size
-        count = self.region.pages_per_bank(config)
-        if not 0 <= self.address <= banks.shape[1] - count * stride:
+    @property
+    def extent(self) -> int:
+        """The bytes that its pages take in each bank."""
+        return self.region.pages_per_bank(self.config) * self.aligned_page_size
+
+    def require_inside(self, memory: Memory) -> None:
+        if not 0 <= self.address <= memory.size - self.extent:
             raise Error(
-                f"a buffer of {count * stride:,} bytes per bank at address {self.address:,} lies outside "
-                f"{config.buffer_type.upper()}, whose banks have {banks.shape[1]:,} bytes"
+                f"a buffer of {self.extent:,} bytes per bank at address {self.address:,} lies outside "
+                f"{memory.name}, whose banks have {memory.size:,} bytes"
             )
-        span = banks[:, self.address : self.address + count * stride]
-        return span.reshape(len(banks), count, stride)[:, :, : config.page_size]
+
+    def pages_in(self, memory: Memory) -> Array:
+        """A view `[bank, place, byte]` of this buffer's part of the memory."""
+        self.require_inside(memory)
+        shape = memory.banks, self.region.pages_per_bank(self.config), self.aligned_page_size
+        return memory.in_all_banks(self.address, self.extent).reshape(shape)[:, :, : self.config.page_size]

@@ -28,10 +28,11 @@ class Recorder:
 
 
 class Device:
-    def __init__(self, chip: Chip, l1_small_size: int = 0, device_id: int = 0) -> None:
+    def __init__(self, chip: Chip, l1_small_size: int = 0, device_id: int = 0, mesh_size: int = 1) -> None:
         self.chip, self.id = chip, device_id
         self.regions = regions_of(chip, l1_small_size)
-        self.memory = Memory(chip)
+        self.dram = Memory("DRAM", chip.dram_channels, chip.dram_channel_size, chip.dram_alignment, mesh_size)
+        self.l1 = Memory("L1", chip.grid[0] * chip.grid[1], chip.l1_size, chip.l1_alignment, mesh_size)
         self.queue = CommandQueue(self)
         self.recorder: Recorder | None = None
         self.on_overflow: OverflowHandler = fail  # if it returns, the device carries on as if it had room
@@ -56,9 +57,8 @@ class Device:
         if self.recorder:
             self.recorder.deallocated(self, buffer)
 
-    def banks(self, buffer_type: BufferType) -> Array:
-        """The bytes `[bank, address]` of that kind of memory."""
-        return self.memory.dram if buffer_type is BufferType.DRAM else self.memory.l1
+    def memory_of(self, buffer: Buffer) -> Memory:
+        return self.dram if buffer.config.buffer_type is BufferType.DRAM else self.l1
 
     def _region_for(self, config: BufferConfig) -> Region:
         if config.buffer_type not in self.regions:
@@ -88,13 +88,13 @@ class CommandQueue:
         used = whole.view(np.uint8)[: config.size]
         if used.size < config.size:
             raise Error(f"{used.size:,} bytes cannot fill a buffer of {config.size:,}")
-        pages = buffer.pages_in(device.banks(config.buffer_type))
+        pages = buffer.pages_in(device.memory_of(buffer))
         pages[buffer.locate_pages(device.chip)] = used.reshape(config.num_pages, config.page_size)
 
     def read(self, buffer: Buffer) -> Array:
         """A copy of the pages in logical order, as a flat uint8 array."""
         device = self._device
-        pages = buffer.pages_in(device.banks(buffer.config.buffer_type))
+        pages = buffer.pages_in(device.memory_of(buffer))
         return np.asarray(pages[buffer.locate_pages(device.chip)].reshape(-1))
 
     def launch(self, program: MetalProgram) -> None:
@@ -123,7 +123,8 @@ class Mesh:
     def open(cls, chip: Chip, shape: tuple[int, int], l1_small_size: int = 0) -> "Mesh":
         if min(shape) < 1:
             raise Error(f"a mesh cannot have the shape {shape[0]}x{shape[1]}")
-        return cls(shape, [Device(chip, l1_small_size, index) for index in range(shape[0] * shape[1])])
+        size = shape[0] * shape[1]
+        return cls(shape, [Device(chip, l1_small_size, index, size) for index in range(size)])
 
     def __iter__(self) -> Iterator[Device]:
         return iter(self.devices)

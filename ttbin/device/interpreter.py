@@ -129,7 +129,7 @@ class Interpreter:
     def _reachable(self, id: int) -> Placed:
         placed = self.buffer(id)
         if not placed.buffer.allocated:
-            placed.buffer.pages_in(placed.device.banks(placed.buffer.config.buffer_type))
+            placed.buffer.require_inside(placed.device.memory_of(placed.buffer))
         return placed
 
     def _write(self, command: commands.EnqueueWriteBuffer) -> None:

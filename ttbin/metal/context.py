@@ -7,10 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from ttbin.device.memory import Memory
 from ttbin.device.program import Kernel
 from ttbin.errors import Error, UnsupportedError
 from ttbin.metal.circular import Ring, Stream, drain
-from ttbin.metal.noc import Memory, Pages
+from ttbin.metal.noc import Pages
 from ttbin.metal.tiles import Tiles
 from ttbin.model.cores import CoreCoord
 from ttbin.model.metal import ComputeConfig
@@ -39,9 +40,13 @@ class Running(Protocol):
     dram: Memory
     l1: Memory
     streamed: int
+    idle_reads: int  # of L1, that have shown nothing new since anything else happened
 
     def wait(self, until: Callable[[], object], what: Callable[[], str]) -> None:
         """Let the other kernels run. `what` describes the wait, should it never end."""
+
+    def make_way(self, what: Callable[[], str]) -> None:
+        """Give the other kernels one turn, for a kernel that polls."""
 
     def packed(self, tiles: Tiles, config: ComputeConfig, dtype: DType) -> Array:
         """Compute tiles, together with those that other cores want at the same time."""

@@ -1,13 +1,17 @@
 """What a reader or a writer can do. A transfer is complete when its call returns, so barriers do nothing."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ttbin.device.memory import Memory
 from ttbin.errors import Error
 from ttbin.metal.context import Context
-from ttbin.metal.noc import Interleaved, Memory, NocAddress, Pages
+from ttbin.metal.noc import Interleaved, NocAddress, Pages
+from ttbin.metal.polling import Reads
 from ttbin.tensors.dtypes import Array
 
 _BYTES_AT_ONCE = 1 << 20
@@ -15,6 +19,10 @@ _BYTES_AT_ONCE = 1 << 20
 
 class Dataflow(Context):
     """Cores are named by their logical coordinates."""
+
+    @cached_property
+    def _reads(self) -> Reads:
+        return Reads(self._running)
 
     def _bank(self, x: int, y: int) -> int:
         width, height = self._running.chip.grid
@@ -35,7 +43,7 @@ class Dataflow(Context):
 
     def l1(self, address: int, count: int, dtype: DTypeLike = np.uint32) -> Array:
         """A pointer: `count` elements of this core's L1, to read and to write."""
-        return self._local(address, count * np.dtype(dtype).itemsize).view(dtype)
+        return self._reads.pointer(address, self._local(address, count * np.dtype(dtype).itemsize).view(dtype))
 
     def get_noc_addr(self, x: int, y: int, address: int) -> NocAddress:
         return NocAddress(self._running.l1, (self._bank(x, y),), address)
@@ -64,6 +72,7 @@ class Dataflow(Context):
         for bank in target.banks:
             target.memory.span(bank, target.address, size)[:] = data
         self._count(target.memory, size)
+        self._running.idle_reads = 0
 
     def noc_async_write_multicast(self, address: int, targets: NocAddress, size: int, num_dests: int = 0) -> None:
         """To all of the rectangle but the sender. `num_dests`, if given, must be their number."""
@@ -88,7 +97,7 @@ class Dataflow(Context):
         return self._running.semaphore_address(id)
 
     def noc_semaphore_set(self, address: int, value: int) -> None:
-        self.l1(address, 1)[0] = value
+        self._local(address, 4).view(np.uint32)[0] = value
 
     def noc_semaphore_set_multicast(self, address: int, targets: NocAddress, num_dests: int = 0) -> None:
         self.noc_async_write_multicast(address, targets, 4, num_dests)
@@ -98,17 +107,16 @@ class Dataflow(Context):
             target.memory.span(bank, target.address, 4).view(np.uint32)[:] += np.uint32(increment % (1 << 32))
 
     def noc_semaphore_wait(self, address: int, value: int) -> None:
-        word = self.l1(address, 1)
-        if word[0] != value:
-            self._running.wait(
-                lambda: word[0] == value, lambda: f"{value} in the semaphore at {address}, now {word[0]}"
-            )
+        self._await_semaphore(address, operator.eq, value)
 
     def noc_semaphore_wait_min(self, address: int, value: int) -> None:
-        word = self.l1(address, 1)
-        if word[0] < value:
+        self._await_semaphore(address, operator.ge, value)
+
+    def _await_semaphore(self, address: int, holds: Callable[[int, int], bool], value: int) -> None:
+        word = self._local(address, 4).view(np.uint32)
+        if not holds(word[0], value):
             self._running.wait(
-                lambda: word[0] >= value, lambda: f"{value} in the semaphore at {address}, now {word[0]}"
+                lambda: holds(word[0], value), lambda: f"{value} in the semaphore at {address}, now {word[0]}"
             )
 
     def stream_in(self, sources: Mapping[int, Pages]) -> None:

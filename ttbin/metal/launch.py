@@ -14,7 +14,6 @@ from ttbin.metal.compute import Compute
 from ttbin.metal.context import Context
 from ttbin.metal.dataflow import Dataflow
 from ttbin.metal.library import KernelFunction, Library
-from ttbin.metal.noc import Memory
 from ttbin.metal.tiles import Tiles, joined
 from ttbin.model.commands import NUMERICS
 from ttbin.model.cores import CoreCoord
@@ -23,6 +22,7 @@ from ttbin.model.tensor import DType
 from ttbin.tensors.dtypes import Array
 
 TILE_NUMERICS = ("fast", "exact")
+MOST_IDLE_READS = 200_000
 _MOST_LISTED = 12
 _ENOUGH_TILES = 512  # operands that make a call worth its cost alone
 
@@ -41,6 +41,7 @@ class _Task:
     thread: greenlet
     until: Callable[[], object] = lambda: True
     what: Callable[[], str] = str
+    is_polling: bool = False
 
 
 @dataclass(slots=True)
@@ -57,9 +58,8 @@ class Launch:
         """`numerics` are those of the kernels that state none."""
         self._numerics = numerics
         self.chip, self._program = device.chip, program
-        self.dram = Memory("DRAM", device.memory.dram, self.chip.dram_alignment)
-        self.l1 = Memory("L1", device.memory.l1, self.chip.l1_alignment)
-        self.streamed = 0
+        self.dram, self.l1 = device.dram, device.l1
+        self.streamed = self.idle_reads = 0
         self._requests: dict[Hashable, _Request] = {}
         self._scheduler = getcurrent()
         require_own_processors(program)
@@ -96,21 +96,26 @@ class Launch:
         tasks = self._tasks
         try:
             while tasks:
-                has_moved = False
-                for task in tasks:
-                    if task.until():
-                        self._current, has_moved = task, True
-                        task.thread.switch()
+                moved = sum(self._take_turn(task) for task in tasks if task.until())
                 tasks = [task for task in tasks if not task.thread.dead]
-                if not has_moved:
-                    self._release_requests(tasks)
+                if moved:
+                    self.idle_reads = 0
+                else:
+                    self._unblock(tasks)
         finally:
             for task in tasks:
                 if task.thread:
                     task.thread.throw()
 
-    def _release_requests(self, waiting: list[_Task]) -> None:
-        if not self._requests:
+    def _take_turn(self, task: _Task) -> bool:
+        """Whether it did more than go on polling."""
+        self._current, was_polling, task.is_polling = task, task.is_polling, False
+        task.thread.switch()
+        return not (was_polling and task.is_polling)
+
+    def _unblock(self, waiting: list[_Task]) -> None:
+        may_stop_polling = self.idle_reads < MOST_IDLE_READS and any(task.is_polling for task in waiting)
+        if not (self._requests or may_stop_polling):
             raise DeadlockError(_deadlock(waiting))
         for request in self._requests.values():
             request.is_due = True
@@ -119,6 +124,10 @@ class Launch:
     def wait(self, until: Callable[[], object], what: Callable[[], str]) -> None:
         self._current.until, self._current.what = until, what
         self._scheduler.switch()
+
+    def make_way(self, what: Callable[[], str]) -> None:
+        self._current.is_polling = True
+        self.wait(lambda: True, what)
 
     def packed(self, tiles: Tiles, config: ComputeConfig, dtype: DType) -> Array:
         """Few tiles wait until no kernel can do anything else. The first kernel to wake computes those of all."""
@@ -164,12 +173,15 @@ def require_own_processors(program: MetalProgram) -> None:
 
 
 def _guarded(function: KernelFunction, context: Context) -> None:
+    """Whatever a user's kernel raises is its fault. In a stock kernel, anything but an `Error` is ours."""
+    is_stock = getattr(function, "__module__", "").startswith("ttbin.")
     try:
         function(context)
     except Exception as problem:
+        if is_stock and not isinstance(problem, Error):
+            raise
         source = getattr(getattr(function, "__code__", None), "co_filename", None)
         lines = [frame for frame in traceback.extract_tb(problem.__traceback__) if frame.filename == source]
-        is_stock = getattr(function, "__module__", "").startswith("ttbin.")
         place = f" ({lines[-1].filename}, line {lines[-1].lineno})" if lines and not is_stock else ""
         cause = problem if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"
         raise KernelError(f"{context.path} on core {_core(context.core)}: {cause}{place}") from problem

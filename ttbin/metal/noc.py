@@ -6,30 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from ttbin.errors import Error
+from ttbin.device.memory import Memory
 from ttbin.tensors.dtypes import Array
-
-
-@dataclass(frozen=True, slots=True)
-class Memory:
-    """All banks of DRAM, or the L1 of all cores."""
-
-    name: str
-    banks: Array  # uint8 [bank, address]
-    alignment: int
-
-    def require(self, banks: tuple[int, int], start: int, stop: int) -> None:
-        """`banks` are the lowest and the highest that are touched."""
-        count, size = self.banks.shape
-        for bank in banks:
-            if not 0 <= bank < count:
-                raise Error(f"out of bounds: there is no bank {bank} of {self.name}, which has {count}")
-        if not 0 <= start <= stop <= size:
-            raise Error(f"out of bounds: bytes {start:,} to {stop:,} of {self.name}, whose banks have {size:,}")
-
-    def span(self, bank: int, address: int, size: int) -> Array:
-        self.require((bank, bank), address, address + size)
-        return self.banks[bank, address : address + size]
+from ttbin.tensors.pages import round_up
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +25,8 @@ class NocAddress:
     def pages(self, count: int, page_size: int) -> "Pages":
         """Pages that follow one another from here."""
         (bank,) = self.banks
-        self.memory.require((bank, bank), self.address, self.address + count * page_size)
+        self.memory.require_bank(bank)
+        self.memory.require_range(self.address, self.address + count * page_size)
         return Pages(self.memory, np.full(count, bank), self.address + page_size * np.arange(count), page_size)
 
 
@@ -54,11 +34,10 @@ class Pages:
     """Pages in device memory. Taking a slice reads them, and assigning to one writes them, as `[page, byte]`."""
 
     def __init__(self, memory: Memory, banks: Array, addresses: Array, page_size: int) -> None:
-        if len(banks):
-            memory.require((banks.min(), banks.max()), int(addresses.min()), int(addresses.max()) + page_size)
+        low, high = (int(addresses.min()), int(addresses.max()) + page_size) if len(banks) else (0, page_size)
         self.memory, self.page_size = memory, page_size
-        self._windows = sliding_window_view(memory.banks.reshape(-1), page_size, writeable=True)
-        self._starts = banks * memory.banks.shape[1] + addresses
+        self._starts = banks * memory.bytes.shape[1] + addresses + (memory.column(low, high) - low)
+        self._windows = sliding_window_view(memory.bytes.reshape(-1), page_size, writeable=True)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -80,12 +59,12 @@ class Interleaved:
 
     @property
     def _stride(self) -> int:
-        return self.page_size + -self.page_size % self.memory.alignment
+        return round_up(self.page_size, self.memory.alignment)
 
     def get_noc_addr(self, page: int, offset: int = 0) -> NocAddress:
-        place, bank = divmod(page, len(self.memory.banks))
+        place, bank = divmod(page, self.memory.banks)
         return NocAddress(self.memory, (bank,), self.address + place * self._stride + offset)
 
     def pages(self, numbers: ArrayLike) -> Pages:
-        places, banks = np.divmod(np.asarray(numbers, np.int64).reshape(-1), len(self.memory.banks))
+        places, banks = np.divmod(np.asarray(numbers, np.int64).reshape(-1), self.memory.banks)
         return Pages(self.memory, banks, self.address + places * self._stride, self.page_size)

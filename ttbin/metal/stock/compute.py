@@ -13,23 +13,9 @@ _TILES_AT_ONCE = 1024
 _LONGEST_CHAIN = 4096  # characters
 _CALL = re.compile(r"\s*(\w+)\s*(<[^<>()]*>)?\s*\(([^()]*)\)\s*")
 _BINARY = {"add_tiles": "add", "sub_tiles": "subtract", "mul_tiles": "multiply"}
-_COUNTING = (
-    "left_shift",
-    "right_shift",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "round",
-)  # parameters are integers
-_WITH_ROUGH_MODE = (
-    "exp",
-    "log",
-    "sqrt",
-    "rsqrt",
-    "gelu",
-    "erf",
-    "tanh",
-)  # which their first template argument asks for
+# Functions whose parameters are integers, and those whose first template argument asks for a rough result.
+_COUNTING = ("left_shift", "right_shift", "bitwise_and", "bitwise_or", "bitwise_xor", "round")
+_WITH_ROUGH_MODE = ("exp", "log", "sqrt", "rsqrt", "gelu", "erf", "tanh")
 
 Chain = list[tuple[str, tuple[float, ...]]]
 
@@ -51,7 +37,10 @@ def _parameter(function: str, text: str) -> float:
     if word in ("true", "false"):
         return word == "true"
     if not re.fullmatch("(0x[0-9a-f]{1,8}|[0-9]{1,10})u?", word):
-        return float(word.removesuffix("f"))
+        try:
+            return float(word.removesuffix("f"))
+        except ValueError:
+            raise UnsupportedError(f"its SFPU_OP_CHAIN_0 gives {function} `{text.strip()}`, not a number") from None
     number = int(word.removesuffix("u"), 16 if "x" in word else 10)
     if function in _COUNTING or (function == "power" and number < 1 << 16):
         return number
