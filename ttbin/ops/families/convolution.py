@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ttbin.kernels import shaping
 from ttbin.kernels.tensor import Tensor, arange, where
 from ttbin.model.attributes import Record
+from ttbin.model.geometry import sides, slides
 from ttbin.model.tensor import DType, Shape
 from ttbin.ops.arithmetic import Arithmetic, arithmetic
 from ttbin.ops.call import Call
@@ -120,11 +121,6 @@ def _image(x: Tensor, *shape: int) -> Tensor:
     return (x[..., : shape[-1]] if x.size != math.prod(shape) else x).reshape(*shape)
 
 
-def _require_pairs(padding: Sequence[int], *pairs: Sequence[int]) -> None:
-    if len(padding) not in (2, 4) or any(len(pair) != 2 or min(pair) < 1 for pair in pairs):
-        raise ValueError("kernel_size, stride and dilation must be two positive numbers, and padding two or four")
-
-
 @define("ttnn.conv2d", ignoring=_TUNING)
 def conv2d(
     call: Call,
@@ -145,13 +141,12 @@ def conv2d(
     conv2d_config: Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
-    _require_pairs(padding, kernel_size, stride, dilation)
-    top, bottom, left, right = padding if len(padding) == 4 else (padding[0], padding[0], padding[1], padding[1])
+    axes = slides((input_height, input_width), kernel_size, stride, dilation, sides(call.op.name, padding))
     shape = (out_channels, in_channels // groups, *kernel_size)
     weight = weight if weight.shape == shape else _from_matrix(weight, shape)
     on, x, weight = _multiplicands(call, x, weight, conv2d_config, compute_config)
     image = _image(x, batch_size, input_height, input_width, in_channels)
-    y = on.convolve(image, weight, stride, [(top, bottom), (left, right)], dilation, groups)
+    y = on.convolve(image, weight, stride, [(axis.before, axis.after) for axis in axes], dilation, groups)
     return _finished(call, on, y, bias, conv2d_config)
 
 
@@ -245,8 +240,7 @@ def conv_transpose2d(
     conv2d_config: Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
-    """Padding is top, left, bottom, right."""
-    _require_pairs(padding, kernel_size, stride, dilation)
+    axes = slides((input_height, input_width), kernel_size, stride, dilation, sides(call.op.name, padding))
     if min(*padding, *output_padding) < 0:
         raise ValueError("padding must not be negative")
     if weight.shape == (in_channels, out_channels // groups, *kernel_size):
@@ -255,10 +249,9 @@ def conv_transpose2d(
         weight = _from_matrix(weight, (out_channels, in_channels // groups, *kernel_size))
     on, x, weight = _multiplicands(call, x, weight, conv2d_config, compute_config)
     image = _image(x, batch_size, input_height, input_width, in_channels)
-    axes = zip(image.shape[1:3], kernel_size, stride, dilation, padding[:2], padding[-2:], output_padding, strict=True)
     wanted = [
-        range(before, (size - 1) * hop + (taps - 1) * gap + 1 - after + extra)
-        for size, taps, hop, gap, before, after, extra in axes
+        range(axis.before, (axis.size - 1) * axis.stride + axis.extent - axis.after + extra)
+        for axis, extra in zip(axes, output_padding, strict=True)
     ]
     return _finished(call, on, _spread(on, image, weight, stride, dilation, groups, wanted), bias, conv2d_config)
 

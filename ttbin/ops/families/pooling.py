@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ttbin.kernels import folding, shaping
 from ttbin.kernels.tensor import Tensor, arange, constant, where
+from ttbin.model.geometry import Slide, sides, slides
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.families.convolution import as_declared, edges_repeated
@@ -19,41 +19,14 @@ from ttbin.tensors.dtypes import Array
 _WINDOW = (3, 4)  # the axes of `shaping.windows` that run within one window
 
 
-@dataclass(frozen=True, slots=True)
-class _Axis:
-    """How windows slide along the height or the width."""
-
-    size: int
-    window: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-    ceil_mode: bool
-
-    @property
-    def extent(self) -> int:
-        return (self.window - 1) * self.dilation + 1
-
-    @property
-    def count(self) -> int:
-        steps, rest = divmod(self.before + self.size + self.after - self.extent, self.stride)
-        starts_inside = (steps + 1) * self.stride < self.before + self.size
-        return steps + 1 + bool(self.ceil_mode and rest and starts_inside)
-
-    @property
-    def padding(self) -> tuple[int, int]:
-        """Just enough for every window."""
-        return self.before, max((self.count - 1) * self.stride + self.extent - self.before - self.size, 0)
-
-    def terms(self, count_padding: bool) -> Array:
-        """How many elements each window averages. What `ceil_mode` adds never counts."""
-        taps = np.add.outer(np.arange(self.count) * self.stride - self.before, np.arange(self.window) * self.dilation)
-        low, high = (-self.before, self.size + self.after) if count_padding else (0, self.size)
-        return np.asarray(((taps >= low) & (taps < high)).sum(1))
+def _terms(axis: Slide, count_padding: bool) -> Array:
+    """How many elements each window averages. What `ceil_mode` adds never counts."""
+    taps = np.add.outer(np.arange(axis.count) * axis.stride - axis.before, np.arange(axis.window) * axis.dilation)
+    low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
+    return np.asarray(((taps >= low) & (taps < high)).sum(1))
 
 
-def _patches(image: Tensor, axes: Sequence[_Axis], border: float) -> Tensor:
+def _patches(image: Tensor, axes: Sequence[Slide], border: float) -> Tensor:
     padded = shaping.pad(image, [(0, 0), *(axis.padding for axis in axes), (0, 0)], as_element(border, image))
     window, stride, dilation = zip(*((axis.window, axis.stride, axis.dilation) for axis in axes), strict=True)
     return shaping.windows(padded, window, stride, dilation)[:, : axes[0].count, : axes[1].count]
@@ -81,19 +54,14 @@ def pool(
     count_include_pad: bool = True,
     divisor_override: int = 0,
 ) -> list[Tensor]:
-    """Padding is top, left, bottom, right. An index counts pixels within its own image, as PyTorch's does."""
-    if not (len(kernel_size) == len(stride) == len(dilation) == 2 and len(padding) in (2, 4) and min(stride) > 0):
-        raise ValueError("kernel_size, dilation and a positive stride must have two entries, and padding two or four")
+    """An index counts pixels within its own image, as PyTorch's does."""
     image = x.reshape(batch_size, input_height, input_width, channels)
-    axes = [
-        _Axis(image.shape[1 + i], kernel_size[i], stride[i], dilation[i], padding[i], padding[i - 2], ceil_mode)
-        for i in (0, 1)
-    ]
+    axes = slides((input_height, input_width), kernel_size, stride, dilation, sides(call.op.name, padding), ceil_mode)
     if batch_size * axes[0].count * axes[1].count * channels != call.result.size:
         raise ValueError(f"its windows make {axes[0].count}x{axes[1].count} pixels, which is not {call.result}")
     if call.op.name == "ttnn.avg_pool2d":
         sums = as_declared(call, folding.fold("add", _patches(image, axes, 0), _WINDOW, in_order=True))
-        terms = np.outer(*(axis.terms(count_include_pad) for axis in axes)).reshape(-1, 1).clip(1).astype(np.float32)
+        terms = np.outer(*(_terms(axis, count_include_pad) for axis in axes)).reshape(-1, 1).clip(1).astype(np.float32)
         divisor = divisor_override or (float(terms[0, 0]) if terms.min() == terms.max() else constant(terms))
         return [(sums.reshape(batch_size, -1, channels) / divisor).reshape(*sums.shape)]
     patches = _patches(image, axes, -math.inf)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ttbin.errors import Error
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
+from ttbin.model.geometry import Slide, slides
 from ttbin.model.tensor import BufferType, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec
 from ttbin.ops.footprints.parts import extent
 from ttbin.ops.footprints.script import RejectedError
@@ -41,14 +42,19 @@ class Window:
         top, bottom, left, right = self.padding
         return top + self.size[0] + bottom, left + self.size[1] + right
 
+    def slides(self, ceil_mode: bool = False) -> list[Slide]:
+        top, bottom, left, right = self.padding
+        return slides(self.size, self.kernel, self.stride, self.dilation, ((top, bottom), (left, right)), ceil_mode)
+
     @cached_property
     def reach(self) -> Pair:
-        return (self.kernel[0] - 1) * self.dilation[0] + 1, (self.kernel[1] - 1) * self.dilation[1] + 1
+        down, across = self.slides()
+        return down.extent, across.extent
 
     @cached_property
     def output(self) -> Pair:
-        down, across = ((self.padded[axis] - self.reach[axis]) // self.stride[axis] + 1 for axis in (0, 1))
-        return down, across
+        down, across = self.slides()
+        return down.count, across.count
 
     @property
     def input_shape(self) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ttbin.model.geometry import sides
 from ttbin.model.tensor import BufferType, DType, MemoryLayout, TensorSpec
 from ttbin.ops.footprints.layout import convert, relocate, replacing, reshape
 from ttbin.ops.footprints.parts import Compute, compute_config
@@ -26,9 +27,7 @@ def _window(script: Script) -> Window:
         size, (top, bottom, left, right) = (1, settings.integer("input_length")), (0, 0, padding[0], padding[-1])
     else:
         size = settings.integer("input_height"), settings.integer("input_width")
-        top, left, bottom, right = (padding * 2)[:4]
-        if script.name == "ttnn.conv2d" and len(padding) == 4:
-            top, bottom, left, right = padding
+        (top, bottom), (left, right) = sides(script.name, padding)
     kernel, stride, dilation = (_pair(settings, name) for name in ("kernel_size", "stride", "dilation"))
     batch, padding = settings.integer("batch_size"), (top, bottom, left, right)
     if script.name != "ttnn.conv_transpose2d":
@@ -37,8 +36,8 @@ def _window(script: Script) -> Window:
     script.estimate("a transposed convolution is modelled as a plain one of its spread-out input")
     extra_down, extra_across = (0, 0, *settings.integers("output_padding"))[-2:]
     down, across = (dilation[axis] * (kernel[axis] - 1) for axis in (0, 1))
-    sides = down - top, down - bottom + extra_down, across - left, across - right + extra_across
-    top, bottom, left, right = (max(side, 0) for side in sides)
+    added = down - top, down - bottom + extra_down, across - left, across - right + extra_across
+    top, bottom, left, right = (max(side, 0) for side in added)
     spread_out = (size[0] - 1) * stride[0] + 1, (size[1] - 1) * stride[1] + 1
     return Window(batch, spread_out, kernel, (1, 1), (top, bottom, left, right), dilation, spacing=stride)
 
@@ -103,13 +102,8 @@ def _slicing(script: Script, source: Tensor) -> Slicing | None:
 
 
 def _with_ceiling(window: Window) -> Window:
-    """Ceil mode pads for a last, partial window, unless that would start in the padding."""
-    padding = list(window.padding)
-    for axis in (0, 1):
-        left_over = (window.padded[axis] - window.reach[axis]) % window.stride[axis]
-        if left_over and window.output[axis] * window.stride[axis] < window.size[axis] + padding[2 * axis]:
-            padding[2 * axis + 1] += window.stride[axis] - left_over
-    top, bottom, left, right = padding
+    """Ceil mode pads for a last, partial window."""
+    (top, bottom), (left, right) = ((s.before, max(s.after, s.padding[1])) for s in window.slides(ceil_mode=True))
     return replace(window, padding=(top, bottom, left, right))
 
 
