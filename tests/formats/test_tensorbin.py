@@ -4,14 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 from tests.paths import SHARED
 from ttbin.errors import Error
-from ttbin.formats.tensorbin.header import TYPES, is_tensorbin, read_header
+from ttbin.formats.flat import open_root
+from ttbin.formats.tensorbin.header import DTYPES, SCHEMA, TYPES, is_tensorbin, read_header
 from ttbin.formats.tensorbin.reading import read_tensorbin
 from ttbin.formats.tensorbin.writing import write_tensorbin
-from ttbin.model.tensor import DType, TensorSpec
+from ttbin.model.tensor import TILE, DType, TensorSpec
 from ttbin.tensors.dtypes import numpy_dtype
 
 FILES = Path(__file__).parent / "tensorbin_files"
@@ -53,6 +56,35 @@ def test_writing_gives_ttnns_specs_and_bytes(folder, case, tmp_path):
         assert same == ("pad_value" not in case["kwargs"])
 
 
+@settings(derandomize=True, deadline=None, max_examples=100, database=None)
+@given(
+    shapes=st.lists(st.lists(st.integers(0, 35), max_size=3).map(tuple), min_size=1, max_size=3),
+    dtype=st.sampled_from(list(map(DType, DTYPES))),
+    tile=st.sampled_from([None, TILE, (16, 16), (1, 32)]),
+    copies=st.integers(1, 2),
+)
+def test_shards_of_any_shapes_come_back(shapes, dtype, tile, copies, tmp_path_factory):
+    path, generator = tmp_path_factory.getbasetemp() / "x.tensorbin", np.random.default_rng(0)
+    shards = [generator.integers(0, 8, shape).astype(numpy_dtype(dtype)) for shape in shapes] * copies
+    spec = TensorSpec(shapes[0], dtype, tile or (TILE if dtype.is_block else None))
+    write_tensorbin(path, shards, spec, (copies, len(shapes)))
+    back = as_list(read_tensorbin(path))
+    for ours, given_shard in zip(back, shards, strict=True):
+        np.testing.assert_array_equal(ours, given_shard, strict=True)
+    assert back[-1] is back[len(shapes) - 1]
+
+
+def test_an_uneven_shard_has_no_buffer_that_ttnn_would_misread(tmp_path):
+    write_tensorbin(tmp_path / "x", [np.ones(3, np.float32), np.ones(2, np.float32)])
+    shards = open_root((tmp_path / "x").read_bytes()[8:], SCHEMA, "x")["shards"]
+    assert ["buffer" in shard for shard in shards] == [True, False]
+
+
+def test_the_most_dimensions_that_numpy_has(tmp_path):
+    write_tensorbin(tmp_path / "x", values := np.arange(6, dtype=np.int32).reshape(2, *[1] * 62, 3))
+    np.testing.assert_array_equal(read_tensorbin(tmp_path / "x"), values, strict=True)
+
+
 def test_transposed_tiles():
     values = read_tensorbin(FILES / "iota_transposed_tiles.tensorbin")
     np.testing.assert_array_equal(values, np.arange(32 * 64).reshape(32, 64))
@@ -71,7 +103,8 @@ def test_the_schema_has_upstreams_slots(shared):
         if ours := TYPES.get(name.rpartition(".")[2]):
             for kind in ("table", "struct", "union"):
                 names = [field[0] for field in ours.get(kind, ())]
-                assert names == [field[0] for field in theirs.get(kind, ())][: len(names)]
+                theirs_named = [field[0] for field in theirs.get(kind, ())]
+                assert names[: len(theirs_named)] == theirs_named[: len(names)]
             assert ours.get("base") == theirs.get("base")
 
 
@@ -98,7 +131,7 @@ def test_other_types_are_stored_without_loss(values, stored, tmp_path):
     [
         ((np.array([0.1]),), "no type that holds these float64"),
         ((np.array([2**40]),), "no type that holds these int64"),
-        (([np.zeros(2, np.float32), np.zeros(3, np.float32)],), "has one shape"),
+        ((np.zeros(2, np.float32), TensorSpec((3,), DType.FLOAT32)), "its spec is float32"),
         (([np.zeros(2, np.float32)] * 3, None, (2, 2)), "do not fill a 2x2 mesh"),
         ((np.zeros(2, np.float32), TensorSpec((2,), DType.BFLOAT8_B)), "must be tiled"),
     ],

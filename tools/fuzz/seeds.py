@@ -121,7 +121,7 @@ def tensors(folders: Folders) -> Iterator[bytes]:
     yield from map(Path.read_bytes, _files(folders, ".safetensors")[:4])
     values = np.arange(6, dtype=np.int32).reshape(2, 3)
     for suffix in SUFFIXES:
-        tensor = values if suffix == ".npy" else [values, -values]
+        tensor = values if suffix == ".npy" else [values, -values, values[:1]]
         yield _written(lambda path: write_tensors(path, [tensor]), suffix)  # noqa: B023
 
 

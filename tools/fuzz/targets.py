@@ -24,6 +24,7 @@ from ttbin.formats.mlir.printer import print_module
 from ttbin.formats.systems import read_ttsys
 from ttbin.formats.tensor_files import read_tensors
 from ttbin.formats.tensorbin import header
+from ttbin.formats.tensorbin.reading import read_tensorbin
 from ttbin.formats.ttlm.schema import LAUNCHING, schema_of, version_of
 from ttbin.formats.ttnn.container import Container
 from ttbin.model.binary import Binary
@@ -78,7 +79,10 @@ def _ttnn(data: bytes, path: Path) -> None:
 def _tensors(data: bytes, path: Path) -> None:
     with suppress(ttbin.Error):
         golden_file.read_goldens(memoryview(data), str(path))
-    read_tensors([path])
+    if header.is_tensorbin(data):
+        read_tensorbin(path)  # as a tensor op does: `read_tensors` would hide a ValueError
+    else:
+        read_tensors([path])
 
 
 def _schema(_: bytes, path: Path) -> None:

@@ -1,11 +1,11 @@
-"""How upstream's schemas spell the model's enums."""
+"""The model's enums and shapes, as the fields of upstream's schemas hold them."""
 
 import re
 from functools import cache
 
 from ttbin.formats.flat import Table
 from ttbin.formats.flat.schema import Scalar, TableType, Unwritable
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import MAX_RANK, DType
 
 DTYPES = {
     "Float32": DType.FLOAT32,
@@ -64,6 +64,18 @@ def enum_name(table: TableType, field: str, word: str) -> str:
         if keyword(name) == word:
             return name
     raise Unwritable(f"{table.name}.{field} cannot hold {word}")
+
+
+def read_keyword(table: Table, field: str) -> str:
+    if not isinstance(name := table[field], str):
+        raise table.damaged(f"{table.kind}.{field} has the unknown value {name}")
+    return keyword(name)
+
+
+def read_shape(table: Table, field: str = "shape") -> tuple[int, ...]:
+    if table.count(field) > MAX_RANK or min(shape := table.get(field, ()), default=0) < 0:
+        raise table.damaged(f"a {table.kind} has a negative size, or more than {MAX_RANK} dimensions")
+    return tuple(shape)
 
 
 def read_dtype(table: Table, name: str | int) -> DType:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ttbin.errors import FormatError
 from ttbin.formats.flat import Schema, Table, open_root
+from ttbin.formats.wire_names import read_keyword, read_shape
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import (
     BufferType,
@@ -21,7 +22,7 @@ from ttbin.model.tensor import (
 
 DTYPES = ("bfloat16", "float32", "uint32", "bfloat8_b", "bfloat4_b", "uint8", "uint16", "int32", "int8")
 TILE_SIDES = (1, 2, 4, 8, 16, 32)
-MAX_RANK, MAX_SHARDS = 32, 65536
+MAX_SHARDS = 65536
 _LENGTH_BYTES = 8
 
 
@@ -75,7 +76,15 @@ TYPES = {
     "CoreCoord": _table(x="i32", y="i32"),
     "MeshShape": _table(dimensions="[u32]"),
     "MeshCoordinate": _table(values="[u32]"),
-    "TensorShard": _table(buffer_type="tag", buffer="TensorBuffer", mesh_coordinate="MeshCoordinate"),
+    "TensorShard": _table(
+        buffer_type="tag",
+        buffer="TensorBuffer",
+        mesh_coordinate="MeshCoordinate",
+        **{f"left_to_upstream{slot}": "tag" for slot in range(3, 16)},
+        uneven="UnevenShard",
+    ),
+    # Ours. It takes the place of the buffer, so that ttnn refuses the file and does not read it with a wrong shape.
+    "UnevenShard": _table(shape="[u32]", storage="InlineFileStorage"),
     "TensorBuffer": {"union": [["InlineFileStorage", "InlineFileStorage"]]},
     "InlineFileStorage": {"struct": [["offset", "u64", 0], ["size", "u64", 8]], "size": 16, "align": 8},
     "TensorTopology": _table(
@@ -90,13 +99,14 @@ SCHEMA = Schema(TYPES, "Tensor")
 @dataclass(frozen=True, slots=True)
 class Shard:
     coordinate: tuple[int, ...]
+    shape: Shape
     offset: int  # from the start of the file; replicas have the same
     size: int
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    spec: TensorSpec  # of each shard
+    spec: TensorSpec  # of each shard, but for the shapes of uneven ones
     alignment: Shape  # for the last axes: to what the width is padded, and the rows within each outer axis
     transposed_tiles: bool
     mesh_shape: Shape
@@ -118,56 +128,53 @@ def read_header(data: bytes | memoryview, name: str) -> Header:
         )
     root = open_root(data[_LENGTH_BYTES:start], SCHEMA, f"the header of {name}")
     root.to_dict()  # verifies all of it, and bounds the work below
-    shape, layout = root["tensor_spec"].get("shape", ()), root["tensor_spec"]["tensor_layout"]
-    pages, alignment = layout["page_config"], layout.get("alignment", ())
+    shape, layout = read_shape(root["tensor_spec"]), root["tensor_spec"]["tensor_layout"]
+    pages, alignment = layout["page_config"], read_shape(layout, "alignment")
     tile = pages["tile"] if pages.kind == "TilePageConfig" else None
     sides = None if tile is None else (tile["tile_shape_h"], tile["tile_shape_w"])
-    spec = TensorSpec(shape, DType(_known(layout, "data_type")), sides, _memory(layout["memory_config"]))
-    if max(len(shape), len(alignment)) > MAX_RANK or 0 in alignment:
-        raise layout.damaged(f"the tensor has more than {MAX_RANK} axes, or an alignment of 0")
+    spec = TensorSpec(shape, DType(read_keyword(layout, "data_type")), sides, _memory(layout["memory_config"]))
+    if 0 in alignment:
+        raise layout.damaged("the tensor has an alignment of 0")
     if not (sides[0] in TILE_SIDES and sides[1] in TILE_SIDES[-2:] if sides else not spec.dtype.is_block):
         raise layout.damaged(
             f"{spec.dtype} cannot have {'tiles of {}x{}'.format(*sides) if sides else 'rows as pages'}"
         )
-    mesh_shape = root["mesh_shape"]["dimensions"]
+    mesh_shape = read_shape(root["mesh_shape"], "dimensions")
     placements = root["tensor_topology"].get("placements", ()) if "tensor_topology" in root else ()
     split_axes = tuple(each["tensor_dim"] if each["type"] == "shard" else None for each in placements)
-    shards = _shards(root, mesh_shape, start, len(data), name)
+    shards = _shards(root, shape, mesh_shape, start, len(data), name)
     return Header(spec, alignment, tile is not None and tile["transpose_tile"], mesh_shape, shards, split_axes)
 
 
-def _known(table: Table, field: str) -> str:
-    if not isinstance(value := table[field], str):
-        raise table.damaged(f"its {field} has the unknown value {value}")
-    return value
-
-
 def _memory(config: Table) -> MemoryConfig:
-    layout = MemoryLayout(_known(config, "memory_layout"))
+    layout = MemoryLayout(read_keyword(config, "memory_layout"))
     table, shard = config.get("nd_shard_spec" if layout is MemoryLayout.ND_SHARDED else "shard_spec"), None
     if table is not None:
         ranges = (
             (CoreCoord(**part[corner].to_dict()) for corner in ("start", "end")) for part in table["grid"]["ranges"]
         )
         cores = CoreRangeSet(tuple(CoreRange(*corners) for corners in ranges))
-        orientation = ShardOrientation(_known(table, "orientation"))
+        orientation = ShardOrientation(read_keyword(table, "orientation"))
         if layout is MemoryLayout.ND_SHARDED:
-            shard = ShardSpec(cores, table["shard_shape"], orientation, _known(table, "shard_distribution_strategy"))
+            shard = ShardSpec(
+                cores, table["shard_shape"], orientation, read_keyword(table, "shard_distribution_strategy")
+            )
         else:
             shard = ShardSpec(cores, (table["shape_h"], table["shape_w"]), orientation)
-    return MemoryConfig(BufferType(_known(config, "buffer_type")), layout, shard)
+    return MemoryConfig(BufferType(read_keyword(config, "buffer_type")), layout, shard)
 
 
-def _shards(root: Table, mesh_shape: Shape, start: int, end: int, name: str) -> tuple[Shard, ...]:
-    if len(mesh_shape) > MAX_RANK or not 0 < min(mesh_shape, default=0) <= math.prod(mesh_shape) <= MAX_SHARDS:
+def _shards(root: Table, shape: Shape, mesh_shape: Shape, start: int, end: int, name: str) -> tuple[Shard, ...]:
+    if not 0 < min(mesh_shape, default=0) <= math.prod(mesh_shape) <= MAX_SHARDS:
         raise root.damaged(f"its mesh has no devices, or more than {MAX_SHARDS:,}")
     vacant, shards = set(product(*map(range, mesh_shape))), []
     for table in root["shards"]:
-        coordinate, storage = table["mesh_coordinate"]["values"], table["buffer"]
+        coordinate, uneven = read_shape(table["mesh_coordinate"], "values"), table.get("uneven")
+        own_shape, storage = (read_shape(uneven), uneven["storage"]) if uneven else (shape, table["buffer"])
         if coordinate not in vacant:
             raise table.damaged(f"the shard at {coordinate} is given twice, or is outside the mesh {mesh_shape}")
         vacant.remove(coordinate)
-        shards.append(Shard(coordinate, start + storage["offset"], storage["size"]))
+        shards.append(Shard(coordinate, own_shape, start + storage["offset"], storage["size"]))
         if (last := start + storage["offset"] + storage["size"]) > end:
             raise FormatError(f"{name} is cut short: the shard at {coordinate} ends at byte {last:,} of {end:,}")
     if not shards:

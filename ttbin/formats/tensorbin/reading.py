@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from ttbin.errors import FormatError, UnsupportedError
 from ttbin.files import StrPath
 from ttbin.formats.flat import map_file
 from ttbin.formats.tensorbin.header import Header, Shard, read_header
-from ttbin.model.tensor import TensorSpec
-from ttbin.tensors.dtypes import Array
+from ttbin.model.tensor import Shape, TensorSpec
+from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.pages import from_pages, paging, round_up
 from ttbin.tensors.tiles import tilize, untilize
 
@@ -20,16 +21,20 @@ def read_tensorbin(path: StrPath) -> Array | list[Array]:
     name = os.fspath(path)
     data = map_file(name)
     header = read_header(data, name)
-    distinct = {(shard.offset, shard.size): shard for shard in header.shards}
-    if sum(size for _, size in distinct) > len(data):
+    distinct = {_content(shard): shard for shard in header.shards}
+    if sum(shard.size for shard in distinct.values()) > len(data):
         raise FormatError(f"{name} is damaged: its shards overlap")
     values = {place: _values(data, header, shard, name) for place, shard in distinct.items()}
-    arrays = [values[shard.offset, shard.size] for shard in header.shards]
+    arrays = [values[_content(shard)] for shard in header.shards]
     return arrays if math.prod(header.mesh_shape) > 1 else arrays[0]
 
 
+def _content(shard: Shard) -> tuple[int, int, Shape]:
+    return shard.offset, shard.size, shard.shape
+
+
 def _values(data: memoryview, header: Header, shard: Shard, name: str) -> Array:
-    spec, rank = header.spec, max(len(header.spec.shape), len(header.alignment), 1)
+    spec, rank = replace(header.spec, shape=shard.shape), max(len(shard.shape), len(header.alignment), 1)
     *outer, width = (1,) * (rank - len(spec.shape)) + spec.shape
     *row_multiples, width_multiple = (1,) * (rank - len(header.alignment)) + header.alignment
     rows = [1]  # with padding: of all outer axes, then of all but the first, ...
@@ -41,14 +46,16 @@ def _values(data: memoryview, header: Header, shard: Shard, name: str) -> Array:
             f"{name} is damaged: the shard at {shard.coordinate} has {shard.size:,} bytes, "
             f"and {spec} with the alignment {list(header.alignment)} takes {paging(stored).size:,}"
         )
-    if math.prod(max(size, 1) for size in (*rows[:1], *spec.shape)) >= 1 << 60 and not shard.size:
+    if math.prod(filter(None, spec.shape)) >= 1 << 60:
         raise FormatError(f"{name} is damaged: no array has the shape {list(spec.shape)}")
+    if not shard.size:
+        return np.empty(spec.shape, numpy_dtype(spec.dtype))
     matrix = from_pages(np.frombuffer(data, np.uint8, shard.size, shard.offset), stored)
     if header.transposed_tiles and spec.tile:
         if spec.tile[0] != spec.tile[1]:
             raise UnsupportedError(f"{name} has transposed tiles that are not square, which ttbin cannot read")
         matrix = untilize(tilize(matrix, spec.tile).swapaxes(1, 2), *matrix.shape)
-    values = matrix[:, :width]
+    values = matrix[None, :, :width]
     for size, inner in zip(outer, rows[1:], strict=True):
-        values = values[..., : size * inner, :].reshape(*values.shape[:-2], size, inner, width)
-    return np.array(values.reshape(spec.shape))
+        values = values[:, : size * inner].reshape(-1, inner, width)
+    return np.array(values[:, 0].reshape(spec.shape))

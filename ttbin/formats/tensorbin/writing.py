@@ -11,7 +11,7 @@ from ttbin.errors import Error
 from ttbin.files import StrPath, atomic_write
 from ttbin.formats.flat.writer import build
 from ttbin.formats.tensorbin.header import DTYPES, SCHEMA
-from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, TensorSpec
+from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, Shape, TensorSpec
 from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.pages import paging, round_up, to_pages
 
@@ -27,6 +27,7 @@ def write_tensorbin(
     """`tensor` is an array, or one for each device. `spec` gives the stored type, layout and memory config.
 
     Without it, the arrays are stored in rows and in their own type, or in a wider one if the format lacks theirs.
+    Its shape is the first array's. If another has a different one, only ttbin can read the file.
     """
     shards = (
         [np.asarray(tensor)] if isinstance(tensor, np.ndarray | np.generic) else [np.asarray(each) for each in tensor]
@@ -34,24 +35,26 @@ def write_tensorbin(
     mesh_shape = mesh_shape or (1, len(shards))
     if not shards or min(mesh_shape) < 1 or len(shards) != mesh_shape[0] * mesh_shape[1]:
         raise Error(f"cannot write {path}: {len(shards)} shards do not fill a {mesh_shape[0]}x{mesh_shape[1]} mesh")
-    shapes = {shard.shape for shard in shards} | ({spec.shape} if spec else set())
-    if len(shapes) > 1:
-        raise Error(f"cannot write {path}: a .tensorbin has one shape, not {' and '.join(map(str, sorted(shapes)))}")
     spec = spec or TensorSpec(shards[0].shape, _exact_dtype(path, shards))
+    if spec.shape != shards[0].shape:
+        raise Error(f"cannot write {path}: the tensor has the shape {list(shards[0].shape)}, and its spec is {spec}")
     if spec.dtype not in DTYPES:
         spec = replace(spec, dtype=_exact_dtype(path, shards))
     if spec.dtype.is_block and not spec.tile:
         raise Error(f"cannot write {path}: {spec.dtype} must be tiled")
     distinct = {id(shard): shard for shard in shards}
-    size = paging(spec).size
-    offsets = {key: index * round_up(size, _DATA_ALIGNMENT) for index, key in enumerate(distinct)}
-    header = bytes(build(SCHEMA, _root(spec, mesh_shape, [offsets[id(shard)] for shard in shards], size)))
+    stored, offset = {}, 0
+    for key, shard in distinct.items():
+        size = paging(replace(spec, shape=shard.shape)).size
+        stored[key] = _storage(spec, shard.shape, offset, size)
+        offset += round_up(size, _DATA_ALIGNMENT)
+    header = bytes(build(SCHEMA, _root(spec, mesh_shape, [stored[id(shard)] for shard in shards], len(distinct) == 1)))
     length = round_up(8 + len(header), _DATA_ALIGNMENT) - 8
     with atomic_write(path) as stream:
         stream.write(length.to_bytes(8, "little") + header.ljust(length, b"\0"))
         for shard in distinct.values():
             stream.write(bytes(-stream.tell() % _DATA_ALIGNMENT))
-            stream.write(to_pages(shard, spec).data)
+            stream.write(to_pages(shard, replace(spec, shape=shard.shape)).data)
 
 
 def _exact_dtype(path: StrPath, shards: Sequence[Array]) -> DType:
@@ -69,7 +72,16 @@ def _exact_dtype(path: StrPath, shards: Sequence[Array]) -> DType:
     raise Error(f"cannot write {path}: a .tensorbin has no type that holds these {' and '.join(sorted(own))} values")
 
 
-def _root(spec: TensorSpec, mesh_shape: tuple[int, int], offsets: list[int], size: int) -> dict[str, Any]:
+def _storage(spec: TensorSpec, shape: Shape, offset: int, size: int) -> dict[str, Any]:
+    storage = {"offset": offset, "size": size}
+    if shape == spec.shape:
+        return {"buffer_type": "InlineFileStorage", "buffer": storage}
+    return {"uneven": {"shape": shape, "storage": storage}}
+
+
+def _root(
+    spec: TensorSpec, mesh_shape: tuple[int, int], shards: list[dict[str, Any]], is_copied: bool
+) -> dict[str, Any]:
     coordinates = [{"values": list(place)} for place in product(*map(range, mesh_shape))]
     tile = {"tile": {"tile_shape_h": spec.tile[0], "tile_shape_w": spec.tile[1]}} if spec.tile else {}
     layout = {
@@ -80,18 +92,13 @@ def _root(spec: TensorSpec, mesh_shape: tuple[int, int], offsets: list[int], siz
         "alignment": list(spec.tile or [spec.memory.shard.shape[-1] if spec.memory.shard else 1]),
     }
     # ttnn takes shards on a replicated axis for equal, so those that differ are declared as a split.
-    placement = (
-        {"type": "replicate", "tensor_dim": -1} if len(set(offsets)) == 1 else {"type": "shard", "tensor_dim": 0}
-    )
+    placement = {"type": "replicate", "tensor_dim": -1} if is_copied else {"type": "shard", "tensor_dim": 0}
     return {
         "tensor_spec": {"shape": list(spec.shape), "tensor_layout": layout},
         "mesh_shape": {"dimensions": list(mesh_shape)},
-        "shards": [
-            {"buffer_type": "InlineFileStorage", "buffer": {"offset": offset, "size": size}, "mesh_coordinate": place}
-            for offset, place in zip(offsets, coordinates, strict=True)
-        ],
+        "shards": [shard | {"mesh_coordinate": place} for shard, place in zip(shards, coordinates, strict=True)],
         "tensor_topology": {
-            "distribution_shape": {"dimensions": [len(offsets)]},
+            "distribution_shape": {"dimensions": [len(shards)]},
             "placements": [placement],
             "mesh_coords": coordinates,
         },

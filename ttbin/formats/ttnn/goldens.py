@@ -8,10 +8,9 @@ from typing import Any, overload
 from ttbin.formats.flat import Schema, Table
 from ttbin.formats.flat.reader import Budget, forget_pages
 from ttbin.formats.flat.schema import Unwritable
-from ttbin.formats.wire_names import DTYPE_NAMES, read_dtype
+from ttbin.formats.wire_names import DTYPE_NAMES, read_dtype, read_shape
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Golden
-from ttbin.model.tensor import MAX_RANK
 
 GOLDEN_TYPES = ("GoldenKV", "GoldenTensor")
 # Touching a golden's header maps up to 2 MB around it, which adds up in a large file.
@@ -67,10 +66,9 @@ def _entries(root: Table) -> Iterator[tuple[str, int, Table]]:
 
 
 def _read_tensor(key: str, table: Table) -> Dense:
-    shape, dtype, data = table.get("shape", ()), read_dtype(table, table["dtype"]), table["data"]
-    is_sane = len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and not dtype.is_block
-    if not is_sane or len(data) * 8 != math.prod(shape) * dtype.bits:
-        raise table.damaged(f"the golden {key} has {len(data):,} bytes, which is not {dtype}{list(shape[:MAX_RANK])}")
+    shape, dtype, data = read_shape(table), read_dtype(table, table["dtype"]), table["data"]
+    if dtype.is_block or len(data) * 8 != math.prod(shape) * dtype.bits:
+        raise table.damaged(f"the golden {key} has {len(data):,} bytes, which is not {dtype}{list(shape)}")
     return Dense(shape, dtype, data)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from ttbin.formats.flat import Schema, Table
 from ttbin.formats.flat.schema import Unwritable
-from ttbin.formats.wire_names import DTYPE_NAMES, enum_name, keyword, read_dtype
+from ttbin.formats.wire_names import DTYPE_NAMES, enum_name, read_dtype, read_keyword, read_shape
 from ttbin.model.attributes import Attribute
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
-from ttbin.model.tensor import MAX_RANK, BufferType, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
+from ttbin.model.tensor import BufferType, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
 
 NAMESPACE = "tt.target.ttnn."
 # What upstream's tables say beyond a TensorSpec: hints for the host, and what follows from the rest.
@@ -36,18 +36,6 @@ def refuse_others(table: Table, understood: set[str] | frozenset[str]) -> Table:
 
 def _checked(table: Table) -> Table:
     return refuse_others(table, _FIELDS[table.kind])
-
-
-def read_keyword(table: Table, field: str) -> str:
-    if not isinstance(name := table[field], str):
-        raise table.damaged(f"{table.kind}.{field} has the unknown value {name}")
-    return keyword(name)
-
-
-def read_shape(table: Table, field: str = "shape") -> tuple[int, ...]:
-    if table.count(field) > MAX_RANK or min(shape := table.get(field, ()), default=0) < 0:
-        raise table.damaged(f"a {table.kind} has a negative size, or more than {MAX_RANK} dimensions")
-    return tuple(shape)
 
 
 class SpecReader:
