@@ -52,7 +52,7 @@ def test_a_32_bit_big_endian_library():
     assert read_elf(b"".join(parts), "x") == SharedObject("ppc", ("f",), ("free",), ("libm.so",))
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.tuples(st.integers(0, 1000) | st.integers(-1200, -1), st.integers(0, 255)), max_size=8), st.data())
 def test_damage_is_an_error_or_nothing(changes, data):
     elf = bytearray(library(doubling()))

@@ -1,4 +1,6 @@
+import itertools
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from safetensors.numpy import load_file
 from tests.paths import SHARED
 from ttbin.errors import Error
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
+from ttbin.model.metal import Sharding
 from ttbin.model.tensor import TILE, BufferType, DType, MemoryConfig, MemoryLayout, ShardSpec, TensorSpec
 from ttbin.tensors.dtypes import numpy_dtype
 from ttbin.tensors.pages import from_pages, paging, to_pages
@@ -102,6 +105,31 @@ def test_each_core_holds_its_rectangles(height, width, shard_height, shard_width
         expected = values[top : top + shard_height, left : left + shard_width]
         held = memory[index % cores, index // cores * shard_height :]
         np.testing.assert_array_equal(held[: expected.shape[0], : expected.shape[1]], expected)
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=1, max_size=4), st.integers(1, 9))
+def test_nd_shards_are_dealt_to_the_cores_in_turn(axes, cores):
+    pages, shard = zip(*axes, strict=True)
+    core, place = (each.reshape(pages) for each in locate_pages(Sharding(CoreRangeSet.filling(cores, 3), pages, shard)))
+    for index, corner in enumerate(itertools.product(*(range(0, whole, step) for whole, step in axes))):
+        part = tuple(slice(start, start + step) for start, step in zip(corner, shard, strict=True))
+        expected = (np.arange(math.prod(shard)) + index // cores * math.prod(shard)).reshape(shard)
+        assert (core[part] == index % cores).all()
+        np.testing.assert_array_equal(place[part], expected[tuple(map(slice, place[part].shape))])
+
+
+@seeded
+@given(st.integers(1, 3), st.integers(1, 3), st.sampled_from([TILE, (16, 32), (32, 16), (16, 16), (8, 32), (1, 32)]))
+def test_elements_lie_tile_by_tile_and_face_by_face(down, across, tile):
+    values = np.arange(down * across * math.prod(tile), dtype=np.int32).reshape(down * tile[0], across * tile[1])
+
+    def order(at):
+        (tile_row, row), (tile_column, column) = map(divmod, at, tile)
+        return tile_row, tile_column, row // 16, column // 16, row, column
+
+    expected = [values[at] for at in sorted(np.ndindex(values.shape), key=order)]
+    assert to_pages(values, TensorSpec(values.shape, DType.INT32, tile)).view(np.int32).tolist() == expected
 
 
 def test_nd_shards_cut_outer_axes():

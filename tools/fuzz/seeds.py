@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 
@@ -22,11 +22,13 @@ from ttbin.formats.layouts.adding import compile_schema
 from ttbin.formats.mlir.printer import print_module
 from ttbin.formats.tensor_files import SUFFIXES, write_tensors
 from ttbin.formats.ttlm.json_form import write_json
+from ttbin.formats.ttlm.writing import as_tree, build_ttlm, write_ttlm
 from ttbin.formats.ttnn.container import Container
 from ttbin.formats.ttnn.decoding import FIRST_DATE
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Binary, Golden
+from ttbin.model.commands import LightMetal
 from ttbin.model.program import Module, Op, Program, Value
 from ttbin.model.tensor import DType
 
@@ -72,6 +74,19 @@ def _single_ops(folders: Folders) -> list[Binary]:
     return list(found.values())
 
 
+@cache
+def _single_commands(folders: Folders) -> list[LightMetal]:
+    """A capture for each kind of command in each file, and one with its traces."""
+    found: dict[object, LightMetal] = {}
+    for path in _files(folders, ".ttlm", largest=100_000):
+        with suppress(ttbin.Error):
+            whole = ttbin.load(path).light_metal
+            found[path] = replace(whole, commands=())
+            for command in whole.commands:
+                found[path, type(command), type(getattr(command, "config", None))] = LightMetal((command,), {})
+    return [each for each in found.values() if len(build_ttlm(as_tree(each))) <= 2048]
+
+
 def _without(data: bytes, fields: Sequence[str]) -> bytes:
     container = Container(data, "seed")
     assert container.layout
@@ -90,7 +105,7 @@ def ttnn(folders: Folders) -> Iterator[bytes]:
         whole = replace(binary, **extras) if number % 8 == 0 else binary
         for layout in (None, next(dates)):
             with suppress(ttbin.Error):
-                data = _written(lambda path: write_ttnn(whole, path, layout))  # noqa: B023 (it is called at once)
+                data = _written(partial(write_ttnn, whole, layout=layout))
                 yield data if number % 8 == 0 else _without(data, ("mlir", "system_desc"))
 
 
@@ -103,13 +118,12 @@ def mlir(folders: Folders) -> Iterator[bytes]:
 def json_forms(folders: Folders) -> Iterator[bytes]:
     for number, binary in enumerate(_single_ops(folders)):
         yield print_json_form(binary if number % 16 == 0 else replace(binary, system=None)).encode()
-    for path in _files(folders, ".ttlm"):
-        with suppress(ttbin.Error):
-            yield _written(lambda target: write_json(ttbin.load(path).light_metal, target))  # noqa: B023
+    yield from (_written(partial(write_json, each)) for each in _single_commands(folders))
 
 
 def ttlm(folders: Folders) -> Iterator[bytes]:
-    return map(Path.read_bytes, _files(folders, ".ttlm"))
+    yield from map(Path.read_bytes, _files(folders, ".ttlm", largest=2048))
+    yield from (_written(partial(write_ttlm, each)) for each in _single_commands(folders))
 
 
 def ttm_and_ttsys(folders: Folders) -> Iterator[bytes]:
@@ -122,7 +136,7 @@ def tensors(folders: Folders) -> Iterator[bytes]:
     values = np.arange(6, dtype=np.int32).reshape(2, 3)
     for suffix in SUFFIXES:
         tensor = values if suffix == ".npy" else [values, -values, values[:1]]
-        yield _written(lambda path: write_tensors(path, [tensor]), suffix)  # noqa: B023
+        yield _written(partial(write_tensors, tensors=[tensor]), suffix)
 
 
 def elf(folders: Folders) -> Iterator[bytes]:

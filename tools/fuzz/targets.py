@@ -26,7 +26,9 @@ from ttbin.formats.tensor_files import read_tensors
 from ttbin.formats.tensorbin import header
 from ttbin.formats.tensorbin.reading import read_tensorbin
 from ttbin.formats.ttlm.schema import LAUNCHING, schema_of, version_of
+from ttbin.formats.ttlm.writing import write_ttlm
 from ttbin.formats.ttnn.container import Container
+from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.model.binary import Binary
 
 Mutation = Callable[[bytes, bytes, Random], bytes]
@@ -64,16 +66,35 @@ def _load(data: bytes, path: Path) -> Binary:
     return binary
 
 
-def _load_and_print(data: bytes, path: Path) -> None:
-    if not (binary := _load(data, path)).light_metal:
-        print_module(binary).encode()
+def _pack(data: bytes, path: Path) -> None:
+    """For the newest layout or for an old one. What ttbin writes, it must read."""
+    binary, packed = _load(data, path), path.with_suffix(".packed")
+    try:
+        if binary.light_metal:
+            write_ttlm(binary.light_metal, packed)
+        else:
+            _refuse_large_constants(binary)
+            write_ttnn(binary, packed, (None, None, "2025-06-01", "2026-01-01")[len(data) % 4])
+    except ttbin.Error:
+        return
+    try:
+        _load(packed.read_bytes(), packed)
+    except ttbin.Error as error:
+        raise AssertionError(f"ttbin cannot read what it wrote: {error}") from error
+
+
+def _refuse_large_constants(binary: Binary) -> None:
+    """One value for all is written out, which may rightly take 2 GiB."""
+    ops = (op for program in binary.programs for op in program.ops)
+    if any(op.name == "ttnn.constant" and value.spec.size > 1 << 20 for op in ops for value in op.results):
+        raise ttbin.Error("too large to fuzz")
 
 
 def _ttnn(data: bytes, path: Path) -> None:
     container = Container(data, str(path))
     with suppress(ttbin.Error):
         container.sizes()
-    _load_and_print(data, path)
+    print_module(_load(data, path)).encode()
 
 
 def _tensors(data: bytes, path: Path) -> None:
@@ -131,8 +152,8 @@ def _changed_tensors(data: bytes, other: bytes, random: Random) -> bytes:
 
 TARGETS = {
     "ttnn": Target(_ttnn, seeds.ttnn, _changed_binary),
-    "mlir": Target(_load_and_print, seeds.mlir, changed_text),
-    "json": Target(_load, seeds.json_forms, changed_json),
+    "mlir": Target(_pack, seeds.mlir, changed_text),
+    "json": Target(_pack, seeds.json_forms, changed_json),
     "ttlm": Target(_load, seeds.ttlm, _changed_ttlm),
     "ttm": Target(_load, seeds.ttm_and_ttsys, _changed_binary),
     "tensors": Target(_tensors, seeds.tensors, _changed_tensors),

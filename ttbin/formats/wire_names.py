@@ -1,10 +1,11 @@
-"""The model's enums and shapes, as the fields of upstream's schemas hold them."""
+"""The model's enums, shapes and cores, as the fields of upstream's schemas hold them."""
 
 import re
 from functools import cache
 
 from ttbin.formats.flat import Table
 from ttbin.formats.flat.schema import Scalar, TableType, Unwritable
+from ttbin.model.cores import CoreCoord
 from ttbin.model.tensor import MAX_RANK, DType
 
 DTYPES = {
@@ -64,6 +65,10 @@ def enum_name(table: TableType, field: str, word: str) -> str:
         if keyword(name) == word:
             return name
     raise Unwritable(f"{table.name}.{field} cannot hold {word}")
+
+
+def core_struct(core: CoreCoord) -> dict[str, int]:
+    return {"x": core.x, "y": core.y}
 
 
 def read_keyword(table: Table, field: str) -> str:

@@ -26,12 +26,12 @@ def buffer_config(spec: TensorSpec) -> BufferConfig:
 
 def locate_pages(sharding: Sharding) -> tuple[Array, Array]:
     """For each page in logical order: its core's place in `core_positions()`, and its place in that core."""
-    shard = within = np.zeros((), np.int64)
+    shard = within = np.zeros(1, np.int64)
     for pages, each, shards in zip(sharding.tensor_pages, sharding.shard_pages, sharding.shard_grid, strict=True):
         along, inside = np.divmod(np.arange(pages), each)
-        shard, within = np.add.outer(shard * shards, along), np.add.outer(within * each, inside)
-    turn, core = np.divmod(shard.reshape(-1), sharding.cores.num_cores)
-    return core, turn * math.prod(sharding.shard_pages) + within.reshape(-1)
+        shard, within = np.add.outer(shard * shards, along).ravel(), np.add.outer(within * each, inside).ravel()
+    turn, core = np.divmod(shard, sharding.cores.num_cores)
+    return core, turn * math.prod(sharding.shard_pages) + within
 
 
 def _in_pages(shape: Shape, page_shape: tuple[int, int], rank: int) -> Shape:

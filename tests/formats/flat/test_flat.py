@@ -6,6 +6,7 @@ import pytest
 from tests.flatc import from_json, to_json
 from ttbin.errors import Error, FormatError
 from ttbin.formats.flat import Schema, map_file, open_root
+from ttbin.formats.flat.reader import shared_tables
 from ttbin.formats.flat.schema import Unwritable
 from ttbin.formats.flat.writer import build
 
@@ -178,6 +179,19 @@ def test_a_tree_that_doubles_at_each_level_is_refused():
         node = {"children": [node, node]}
     with pytest.raises(FormatError, match="shared offsets expand"):
         read(written(node)).to_dict()
+
+
+def test_a_shared_vector_counts_once_and_overlapping_ones_are_refused():
+    data = bytearray(
+        written({"children": [{"small": index, "children": [{}] * (index + 300)} for index in range(120)]})
+    )
+    owners = read(data)["children"]
+    assert sum(1 for _ in shared_tables([owners[0]] * 3, "children")) == 300
+    for owner in owners:  # each vector now runs on through those after it
+        start = owner.target("children")
+        struct.pack_into("<I", data, start, (len(data) - start) // 4 - 1)
+    with pytest.raises(FormatError, match="shared offsets expand"):
+        shared_tables(owners, "children")
 
 
 def test_deep_nesting_is_refused():

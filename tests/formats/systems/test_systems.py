@@ -13,6 +13,7 @@ from ttbin.formats.systems.cards import CARDS
 from ttbin.formats.systems.tables import SYSTEM_TYPES, system_table
 from ttbin.formats.systems.text import parse_system, print_system
 from ttbin.formats.systems.writing import descriptor_layout, write_ttsys
+from ttbin.model.system import System
 
 
 @pytest.mark.parametrize("name", ["n150", "n300", "n300-llmbox", "p150"])
@@ -77,11 +78,24 @@ def test_the_text_of_june_2024():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "#ttcore.system_desc<[{arch = <blackhole>}], [0], [1], [0x0x0x0]>", "<[{arch = <a>, grid = 8}]"]
+    "text",
+    [
+        "",
+        "#ttcore.system_desc<[{arch = <blackhole>}], [0], [1], [0x0x0x0]>",
+        "#ttcore.system_desc<[{arch = <blackhole>, grid = 8x8, l1_size = -1}], [0], [1], [0x0x0x0]>",
+        "#ttcore.system_desc<[{role = host}], [], [], []>",
+        "<[{arch = <a>, grid = 8}]",
+    ],
 )
 def test_malformed_text(text):
     with pytest.raises(ttbin.Error, match="malformed"):
         parse_system(text)
+
+
+def test_a_descriptor_with_no_chip(tmp_path):
+    write_ttsys(System(()), tmp_path / "a.ttsys")
+    with pytest.raises(ttbin.Error, match="has no chip"):
+        system_named(tmp_path / "a.ttsys")
 
 
 def test_names_are_forgiving_and_unknown_ones_are_explained():

@@ -142,7 +142,7 @@ def test_programs_that_share_one_long_list_of_ops_are_refused(packed):
 
 
 def test_too_many_ops(packed, monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_OPS", 5)
+    monkeypatch.setattr(decoding, "MOST_OPS", 5)
     with pytest.raises(ttbin.Error, match="more than 5 ops"):
         ttbin.load(packed)
 

@@ -4,16 +4,11 @@ Values come back as Python's own: an enum is its name (a number if the schema ha
 `[u8]` is a view of the file, other vectors are tuples, and a union is its member, whose `kind` tells which it is.
 """
 
-import mmap
-import os
-import stat
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from struct import Struct, unpack_from
 from typing import Any
 
-from ttbin.errors import Error, FormatError
-from ttbin.files import StrPath
+from ttbin.errors import FormatError
 from ttbin.formats.flat.schema import Scalar, Schema, StructType, TableType, Type, Union, Vector
 
 MAX_DEPTH = 64
@@ -21,6 +16,7 @@ MAX_DEPTH = 64
 MAX_VALUES_PER_BYTE = 8
 _FREE_VALUES = 1 << 18
 _CHARACTERS_PER_VALUE = 64
+_VALUES_PER_TABLE = 32  # so that there can be one for each offset that the file has room for
 
 _u32 = Struct("<I").unpack_from
 _i32 = Struct("<i").unpack_from
@@ -28,27 +24,6 @@ _two_u16 = Struct("<HH").unpack_from
 
 # For each field that a table sets: its offset in the table, its type, and the offset of its tag if it is a union.
 _Plan = dict[str, tuple[int, Type, int]]
-
-
-def map_file(path: StrPath) -> memoryview:
-    """The bytes of a file, which are read only as they are used."""
-    try:
-        with open(path, "rb") as stream:  # noqa: PTH123
-            status = os.fstat(stream.fileno())
-            if stat.S_ISCHR(status.st_mode):
-                raise Error(f"cannot read {path}: it is a device, not a file")
-            if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                return memoryview(stream.read())
-            return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or error}") from error
-
-
-def forget_pages(data: memoryview) -> None:
-    """Stop holding the pages of a mapped file in memory. They come back when they are used."""
-    if isinstance(data.obj, mmap.mmap) and memoryview(data.obj).readonly:
-        with suppress(AttributeError):  # Windows has no madvise
-            data.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def identifier_of(data: bytes | memoryview) -> str:
@@ -273,6 +248,14 @@ class Table:
         Scalars have their defaults filled in; a union `x` comes with `x_type`, the name of its member.
         """
         return _expand_table(self, Budget(self.buffer), MAX_DEPTH)
+
+
+def shared_tables(owners: Sequence[Table], field: str) -> Iterator[Table]:
+    """The tables in a vector field of each owner. A vector that several share counts once."""
+    distinct = {owner.target(field): owner for owner in owners}.values()
+    if owners:
+        Budget(owners[0].buffer).spend(_VALUES_PER_TABLE * sum(owner.count(field) for owner in distinct))
+    return (table for owner in distinct for table in owner.each(field))
 
 
 def _expand_table(table: Table, budget: Budget, depth: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ttbin.errors import Error, FormatError, UnsupportedError
-from ttbin.files import StrPath, atomic_write
+from ttbin.files import StrPath, atomic_write, make_folder
 from ttbin.formats.flat import Schema, identifier_of, map_file
 from ttbin.formats.flat.schema import Definition, short_name
 from ttbin.formats.layouts import FORMATS, SCHEMA_HASH, Layout, added_path, layout_with_hash, upstream_layouts
@@ -161,9 +161,9 @@ def _keep(layout: Layout) -> Lesson:
     if known and known in upstream_layouts(layout.format):
         raise Error(f"{layout.schema_hash} is the hash of {known}, and this schema is another")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Error(f"cannot create {path.parent}: {error.strerror or error}. Set TTBIN_DATA_DIR") from error
+        make_folder(path.parent)
+    except Error as error:
+        raise Error(f"{error}. Set TTBIN_DATA_DIR") from error
     with atomic_write(path) as stream:
         stream.write(compressed_history([Version(layout.date, "", layout.schema_hash, (), layout.changes)]))
     return Lesson(layout, path)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ttbin.formats.flat import Schema, Table
-from ttbin.formats.wire_names import DTYPE_NAMES, read_dtype
+from ttbin.formats.wire_names import DTYPE_NAMES, core_struct, read_dtype, read_keyword
 from ttbin.model.cores import CoreCoord
 from ttbin.model.system import Chip, Cpu, Link, System
 
@@ -41,7 +41,8 @@ _ORIGIN = {"x": 0, "y": 0}
 def read_system(table: Table, layout_is_guessed: bool = False) -> System:
     """With a guessed layout, the chips must also make sense."""
     table.to_dict()  # verifies all of it, and bounds the work below
-    chips = table["chip_descs"]
+    if not (chips := table["chip_descs"]):
+        raise table.damaged("the system descriptor has no chip")
     system = System(
         chips=tuple(map(_read_chip, chips)),
         chip_ids=table.get("chip_desc_indices", ()),
@@ -78,14 +79,12 @@ def _xy(point: Mapping[str, int]) -> tuple[int, int]:
 
 
 def _read_chip(table: Table) -> Chip:
-    if not isinstance(arch := table["arch"], str):
-        raise table.damaged(f"a chip has the unknown architecture {arch}")
     stated: dict[str, Any] = {ours: table.get(theirs, 0) for theirs, ours in (SIZES | COUNTS).items()}
     stated["dst_tiles"] = stated["dst_tiles"] or table.get("dst_register_size_tiles", 0)
     for theirs, ours in DRAM_WORKERS.items():
         stated[ours] = tuple(CoreCoord(**core) for core in table.get(theirs, ()))
     return Chip(
-        arch=arch.lower(),
+        arch=read_keyword(table, "arch"),
         grid=_xy(table["grid_size"]),
         translation_offset=_xy(table.get("coord_translation_offsets", _ORIGIN)),
         dtypes=tuple(read_dtype(table, name) for name in table.get("supported_data_types", ())),
@@ -124,7 +123,7 @@ def _chip_table(chip: Chip, schema: Schema) -> dict[str, Any]:
     no_cores: dict[str, list[object]] = {"dram": [], "eth": [], "eth_inactive": []}
     table = {
         **{theirs: getattr(chip, ours) for theirs, ours in (SIZES | COUNTS).items()},
-        **{theirs: [dim2d(core.x, core.y) for core in getattr(chip, ours)] for theirs, ours in DRAM_WORKERS.items()},
+        **{theirs: list(map(core_struct, getattr(chip, ours))) for theirs, ours in DRAM_WORKERS.items()},
         "arch": chip.arch.capitalize(),
         "grid_size": dim2d(*chip.grid),
         "coord_translation_offsets": dim2d(*chip.translation_offset),
@@ -147,6 +146,6 @@ def _link_struct(link: Link) -> dict[str, Any]:
         for name, value in (
             (f"device_id{end}", chip),
             (f"endpoint{end}", chip),
-            (f"ethernet_core_coord{end}", dim2d(core.x, core.y)),
+            (f"ethernet_core_coord{end}", core_struct(core)),
         )
     }

@@ -33,8 +33,10 @@ def parse_system(text: str) -> System:
     described, _, rest = text.rpartition("}")
     cpus, *chips = _CHIP_START.split(described)
     try:
+        if not chips:
+            raise ValueError(text)
         ids, capabilities, coordinates, links = rest.split("]", 4)[1:]
-        flags = _numbers(capabilities) or [2 * ("host_mmio" in names) for names in re.findall("<[^>]*>", capabilities)]
+        flags = _numbers(capabilities) or [2 * ("host_mmio" in names) for names in re.findall("<[^<>]*>", capabilities)]
         host_bit = 2 if max(flags, default=0) > 1 else 1  # until August 2025, the first bit stood for PCIe
         ends = _groups(links, 6) if "[" in links.partition("<")[2] else []
         return System(
@@ -53,11 +55,16 @@ def _parse_chip(text: str) -> Chip:
     fields = dict(_FIELD.findall(text))
     fields.setdefault("dst_physical_size_tiles", fields.get("dst_register_size_tiles", "0"))
 
+    def number(text: str) -> int:
+        if not (text.isdecimal() and len(text) <= 20):
+            raise ValueError(text)
+        return int(text)
+
     def xy(text: str) -> tuple[int, int]:
         y, x = _numbers(text)
         return x, y
 
-    stated: dict[str, Any] = {ours: int(fields.get(theirs, 0)) for theirs, ours in (SIZES | COUNTS).items()}
+    stated: dict[str, Any] = {ours: number(fields.get(theirs, "0")) for theirs, ours in (SIZES | COUNTS).items()}
     for theirs, ours in DRAM_WORKERS.items():
         stated[ours] = tuple(CoreCoord(x, y) for y, x in _groups(fields.get(theirs, ""), 2))
     keywords = re.findall(r"\w+", fields.get("supported_data_types", ""))

@@ -30,10 +30,9 @@ from ttbin.model.metal import (
     KernelConfig,
     Sharding,
 )
-from ttbin.model.tensor import TILE, MemoryLayout
+from ttbin.model.tensor import MAX_RANK, TILE, MemoryLayout
 
 T = TypeVar("T")
-MAX_RANK = 16
 _CLASSES = {f"{kind.__name__}Command": kind for kind in schema.FIELDS}
 # Data may be shared, as among the chips of a mesh. This lets it stand for some hundred times the file's size.
 _BYTES_PER_VALUE = 32

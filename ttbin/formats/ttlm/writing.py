@@ -9,6 +9,7 @@ from ttbin.files import StrPath, atomic_write
 from ttbin.formats.flat.schema import Unwritable, Vector
 from ttbin.formats.flat.writer import Builder
 from ttbin.formats.ttlm import schema
+from ttbin.formats.wire_names import core_struct
 from ttbin.model.commands import (
     AddressOf,
     BufferCreate,
@@ -43,7 +44,7 @@ def write_ttlm(light_metal: LightMetal, path: StrPath) -> None:
 
 
 def build_ttlm(tree: Mapping[str, Any]) -> memoryview:
-    """The pieces of the file, in order. An error names the command that does not fit the format."""
+    """An error names the command that does not fit the format."""
     layout = schema.schema_of(schema.LAUNCHING)
     builder, commands = Builder(layout), layout.table(layout.root).fields["commands"].type
     assert isinstance(commands, Vector)
@@ -113,7 +114,7 @@ def _core_spec(cores: Cores) -> Tree:
 
 def _cores(cores: Cores) -> Tree:
     if isinstance(cores, CoreCoord):
-        return {"x": cores.x, "y": cores.y}
+        return core_struct(cores)
     if isinstance(cores, CoreRange):
         return {"start": _cores(cores.start), "end": _cores(cores.end)}
     return {"ranges": list(map(_cores, cores.ranges))}

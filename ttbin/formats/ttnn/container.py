@@ -1,12 +1,12 @@
 """What surrounds the ops of a .ttnn or .ttm file. It changes seldom, so it can be read whatever the layout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from ttbin.errors import FormatError
 from ttbin.formats.flat import Table, open_root
-from ttbin.formats.flat.reader import Budget
+from ttbin.formats.flat.reader import shared_tables
 from ttbin.formats.layouts.identify import identify, read_with_nearest
 from ttbin.formats.systems.tables import SYSTEM_TYPES, read_system
 from ttbin.formats.ttnn.goldens import GOLDEN_TYPES, LazyGoldens, read_goldens
@@ -63,22 +63,16 @@ class Container:
 
     @cached_property
     def cpu_libraries(self) -> dict[int, memoryview]:
-        owners = {owner.target("dylibs"): owner for owner in (self.root, *self.root.each("programs"))}
-        libraries: dict[int, memoryview] = {}
-        budget = Budget(self.root.buffer)
-        for owner in owners.values():
-            budget.spend(8 * owner.count("dylibs"))
-            libraries |= {library["dylib_id"]: library["raw_file"] for library in owner.each("dylibs")}
-        return libraries
+        libraries = shared_tables([self.root, *self.root.each("programs")], "dylibs")
+        return {library["dylib_id"]: library["raw_file"] for library in libraries}
 
     def sizes(self) -> dict[str, int]:
         """Bytes of the file by what they hold. The last part is what the others leave: ops and their constants."""
         debug_infos = [program["debug_info"] for program in self.root.each("programs") if "debug_info" in program]
-        stages = {info.target("mlir_stages"): info for info in debug_infos}.values()
         modules = [info["mlir"] for info in (self.root, *debug_infos) if "mlir" in info]
         sizes = {
             "module text": _string_bytes(modules, "source"),
-            "earlier stages": _string_bytes([stage for info in stages for stage in info.each("mlir_stages")], "source"),
+            "earlier stages": _string_bytes(shared_tables(debug_infos, "mlir_stages"), "source"),
             "C++ text": _string_bytes(debug_infos, "cpp"),
             "goldens": sum(len(golden.value.data) for golden in self.goldens),
             "CPU libraries": sum(map(len, self.cpu_libraries.values())),
@@ -86,7 +80,7 @@ class Container:
         return sizes | {"ops": max(len(self.data) - sum(sizes.values()), 0)}
 
 
-def _string_bytes(tables: Sequence[Table], field: str) -> int:
+def _string_bytes(tables: Iterable[Table], field: str) -> int:
     return sum({table.target(field): table.count(field) for table in tables}.values())
 
 

@@ -12,18 +12,16 @@ from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.canonical import as_splat, public_first
 from ttbin.formats.ttnn.fields import read_field
 from ttbin.formats.ttnn.forms import CPU_CALL, CPU_MARK, SEGMENTS, Part, form_in, restated
-from ttbin.formats.ttnn.specs import NotUnderstood, SpecReader, refuse_others
+from ttbin.formats.ttnn.specs import REF_TYPES, NotUnderstood, SpecReader, refuse_others
 from ttbin.formats.wire_names import read_dtype
 from ttbin.model.attributes import Attribute, Dense
 from ttbin.model.binary import Binary
-from ttbin.model.program import Op, Program, Value
+from ttbin.model.program import MOST_OPS, Op, Program, Value
 
 # Until then ops took their destination as an operand, and one table held all the elementwise ones.
 FIRST_DATE = "2025-04-09"
-MAX_OPS = 2_000_000
 _OP_COST = 128  # of the file's budget: an op that is not shared takes well over 16 bytes
 _VALUE_COST = 8
-_TYPE_NAMES = {"DeviceRef": "device", "GlobalSemaphoreRef": "global_semaphore"}
 _PROGRAM_FIELDS = frozenset(
     ["name", "inputs", "outputs", "operations", "dylibs", "debug_info", "private", "mesh_shape", "semaphore_inputs"]
 )
@@ -34,8 +32,8 @@ def decode_programs(root: Table, layout: Layout, declared: Binary | None) -> tup
     if layout.date < FIRST_DATE:
         raise NotUnderstood(f"ttbin reads the payload of layouts from {FIRST_DATE} on")
     tables = root["programs"]
-    if sum(table.count("operations") for table in tables) > MAX_OPS:
-        raise Error(f"{root.buffer.name} has more than {MAX_OPS:,} ops, which is the most that ttbin reads")
+    if sum(table.count("operations") for table in tables) > MOST_OPS:
+        raise Error(f"{root.buffer.name} has more than {MOST_OPS:,} ops, which is the most that ttbin reads")
     names = [table["name"] for table in tables]
     if len(set(names)) < len(names):
         raise root.damaged("two programs have the same name")
@@ -222,8 +220,8 @@ def _refs(table: Table, field: str) -> tuple[Table, ...]:
 
 def _key(ref: Table) -> tuple[str, int]:
     """Devices and semaphores are numbered apart from tensors."""
-    type_name = _TYPE_NAMES.get(ref.kind) or ref.get("type", "")
-    return type_name if type_name in _TYPE_NAMES.values() else "", ref["global_id"]
+    type_name = REF_TYPES.get(ref.kind) or ref.get("type", "")
+    return type_name if type_name in REF_TYPES.values() else "", ref["global_id"]
 
 
 def _constant(table: Table, field: str, result: Value) -> Dense:

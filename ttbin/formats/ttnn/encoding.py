@@ -16,7 +16,7 @@ from ttbin.formats.mlir.spelling import spell_all
 from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.fields import write_field
 from ttbin.formats.ttnn.forms import CPU_CALL, CPU_MARK, SEGMENTS, Form, Part, form_in, form_of, group_values, restated
-from ttbin.formats.ttnn.specs import NAMESPACE, byte_size, desc_table
+from ttbin.formats.ttnn.specs import NAMESPACE, REF_TYPES, byte_size, desc_table
 from ttbin.formats.wire_names import DTYPE_NAMES
 from ttbin.model.attributes import Attribute, Dense
 from ttbin.model.binary import Binary
@@ -26,7 +26,7 @@ from ttbin.model.tensor import DType, TensorSpec
 Fields = dict[str, Any]
 
 _TRACE_ID = TensorSpec((), DType.UINT32)
-_REF_TYPES = {"DeviceRef": "device", "GlobalSemaphoreRef": "global_semaphore", "TensorRef": "trace_id"}
+_REF_TYPES = REF_TYPES | {"TensorRef": "trace_id"}
 _LISTED_BYTES = 64  # an op's own text leaves out larger constants
 
 

@@ -7,7 +7,7 @@ from ttbin.formats.flat import Schema, Table
 from ttbin.formats.flat.schema import Scalar, StructType, TableType, Type, Union, Unwritable, Vector
 from ttbin.formats.ttnn import specs
 from ttbin.formats.ttnn.specs import NotUnderstood, SpecReader
-from ttbin.formats.wire_names import DTYPE_NAMES, enum_name, keyword, read_dtype
+from ttbin.formats.wire_names import DTYPE_NAMES, core_struct, enum_name, keyword, read_dtype
 from ttbin.model.attributes import Attribute, Record
 from ttbin.model.cores import CoreCoord, CoreRangeSet
 from ttbin.model.tensor import DType, MemoryConfig
@@ -141,7 +141,7 @@ def _write(table: TableType, name: str, kind: Type, value: Attribute, schema: Sc
         case TableType(), Record() if value.kind == RECORD_KINDS.get(kind.name):
             return _write_record(kind, value, schema)
         case StructType(name="CoreCoord"), CoreCoord() if table.name != _GRID_AS_SIZES:
-            return specs.core_struct(value)
+            return core_struct(value)
         case StructType(), (y, x) if kind.name == "Dim2d" or table.name == _GRID_AS_SIZES:
             return {"y": y, "x": x}
         case StructType(name="Placement"), Record():

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, overload
 
 from ttbin.formats.flat import Schema, Table
-from ttbin.formats.flat.reader import Budget, forget_pages
+from ttbin.formats.flat.mapping import forget_pages
+from ttbin.formats.flat.reader import Budget, shared_tables
 from ttbin.formats.flat.schema import Unwritable
 from ttbin.formats.wire_names import DTYPE_NAMES, read_dtype, read_shape
 from ttbin.model.attributes import Dense
@@ -15,7 +16,7 @@ from ttbin.model.binary import Golden
 GOLDEN_TYPES = ("GoldenKV", "GoldenTensor")
 # Touching a golden's header maps up to 2 MB around it, which adds up in a large file.
 _GOLDENS_PER_SWEEP = 8
-_GOLDEN_COST = 64
+_GOLDEN_COST = 64  # of the file's budget
 
 
 class LazyGoldens(Sequence[Golden]):
@@ -55,14 +56,13 @@ def read_goldens(root: Table) -> tuple[Golden, ...]:
 
 def _entries(root: Table) -> Iterator[tuple[str, int, Table]]:
     debug_infos = (program["debug_info"] for program in root.each("programs") if "debug_info" in program)
-    infos = (debug_info["golden_info"] for debug_info in debug_infos if "golden_info" in debug_info)
-    for info in {info.target("golden_map"): info for info in infos}.values():
-        for entry in info.each("golden_map"):
-            key, value = entry["key"], entry["value"]
-            if isinstance(value, Table):
-                yield key, 0, value
-            else:
-                yield from ((key, shard["device"], shard["value"]) for shard in value)
+    infos = [debug_info["golden_info"] for debug_info in debug_infos if "golden_info" in debug_info]
+    for entry in shared_tables(infos, "golden_map"):
+        key, value = entry["key"], entry["value"]
+        if isinstance(value, Table):
+            yield key, 0, value
+        else:
+            yield from ((key, shard["device"], shard["value"]) for shard in value)
 
 
 def _read_tensor(key: str, table: Table) -> Dense:

@@ -2,7 +2,7 @@
 
 import re
 
-from ttbin.formats.flat.reader import forget_pages
+from ttbin.formats.flat.mapping import forget_pages
 
 _HEX_START = re.compile(b'"0x')
 _IN_A_CONSTANT = re.compile(rb'"ttnn\.constant"[^\n]*\Z')

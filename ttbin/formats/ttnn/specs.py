@@ -1,17 +1,17 @@
 """Tensor types, memory configs and sets of cores to and from their tables."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from ttbin.formats.flat import Schema, Table
 from ttbin.formats.flat.schema import Unwritable
-from ttbin.formats.wire_names import DTYPE_NAMES, enum_name, read_dtype, read_keyword, read_shape
+from ttbin.formats.wire_names import DTYPE_NAMES, core_struct, enum_name, read_dtype, read_keyword, read_shape
 from ttbin.model.attributes import Attribute
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import BufferType, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
 
 NAMESPACE = "tt.target.ttnn."
+REF_TYPES = {"DeviceRef": "device", "GlobalSemaphoreRef": "global_semaphore"}
 # What upstream's tables say beyond a TensorSpec: hints for the host, and what follows from the rest.
 _FIELDS = {
     "TensorDesc": {"shape", "mesh_shape", "layout", "shard_status", "local_shape", "runtime_tensor_sharding"},
@@ -100,10 +100,6 @@ def read_cores(table: Table) -> CoreRangeSet:
     return CoreRangeSet(tuple(CoreRange(*(CoreCoord(**end) for end in part.values())) for part in ranges))
 
 
-def core_struct(core: CoreCoord) -> dict[str, int]:
-    return {"x": core.x, "y": core.y}
-
-
 def cores_table(cores: CoreRangeSet) -> dict[str, Any]:
     ranges = [{"start_coord": core_struct(part.start), "end_coord": core_struct(part.end)} for part in cores.ranges]
     return {"core_ranges": ranges}
@@ -120,19 +116,18 @@ def memory_table(memory: MemoryConfig, schema: Schema) -> dict[str, Any] | None:
         "tensor_memory_layout": enum_name(schema.table(NAMESPACE + "MemoryConfig"), "tensor_memory_layout", layout),
     }
     if shard := memory.shard:
+        distribution = "Grid2D" if shard.distribution == "grid_2d" else "RoundRobin1D"
         table["nd_shard_spec" if is_nd else "shard_spec"] = {
             "core_range_set": cores_table(shard.cores),
             "shape": shard.shape,
             "orientation": "RowMajor" if shard.orientation is ShardOrientation.ROW_MAJOR else "ColMajor",
-            "distribution_strategy": ("Grid2D" if shard.distribution == "grid_2d" else "RoundRobin1D")
-            if is_nd
-            else None,
+            "distribution_strategy": distribution if is_nd else None,
         }
     return table
 
 
 def byte_size(spec: TensorSpec) -> int:
-    return math.ceil(spec.size * spec.dtype.bits / 8)
+    return -(-spec.size * spec.dtype.bits // 8)
 
 
 def desc_table(spec: TensorSpec, schema: Schema, port: Mapping[str, Attribute]) -> dict[str, Any]:
