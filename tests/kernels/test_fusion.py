@@ -9,7 +9,7 @@ import pytest
 from tests.kernels.running import assert_same_bits, compiled, evaluate, normal
 from ttbin.kernels import shaping
 from ttbin.kernels.folding import fold, matmul
-from ttbin.kernels.tensor import apply, maximum
+from ttbin.kernels.tensor import apply, constant, maximum
 from ttbin.model.tensor import DType
 from ttbin.tensors.dtypes import BFLOAT16
 
@@ -20,7 +20,7 @@ def random_step(rng, known):
     axis = rng.randrange(a.ndim)
     y, b = rng.choice([pair for pair in known if pair[1].ndim == a.ndim and _broadcasts(pair[1], a)])
     match rng.choice(
-        ["add", "add", "maximum", "round", "permute", "reshape", "slice", "fold", "matmul", "join", "pad"]
+        ["add", "add", "maximum", "round", "permute", "reshape", "slice", "fold", "matmul", "linear", "join", "pad"]
     ):
         case "add":
             return x - y * 2, a - b * 2
@@ -36,12 +36,16 @@ def random_step(rng, known):
             last = rng.choice([n for n in range(1, 130) if a.size // first % n == 0])
             return x.reshape(first, -1, last), a.reshape(first, -1, last)
         case "slice":
-            key = (*[slice(None)] * axis, slice(rng.randrange(a.shape[axis] // 2 + 1), None, rng.choice([1, 1, 2])))
+            start = rng.randrange(a.shape[axis] // 2 + 1)
+            key = (*[slice(None)] * axis, slice(start, rng.choice([None, start + 1, start + 4]), rng.choice([1, 1, 2])))
             return x[key], a[key]
         case "fold":
             return x - fold("maximum", x, axis, keepdims=True), a - a.max(axis, keepdims=True)
         case "matmul" if a.shape[-2] <= 256 and np.abs(a).max() ** 2 * a.shape[-1] < 2**20:
             return matmul(x, x.swapaxes(-1, -2)), a @ a.swapaxes(-1, -2)
+        case "linear" if np.abs(a).max() * a.shape[-1] < 2**20:
+            weight = np.random.default_rng(a.shape).integers(-2, 3, (a.shape[-1], rng.choice([5, 64, 96])))
+            return matmul(maximum(x, 0), constant(weight.astype(BFLOAT16))), np.maximum(a, 0) @ weight
         case "join" if a.size < 200_000:
             return shaping.concat([x, x + 1], axis), np.concatenate([a, a + 1], axis)
         case "pad":
@@ -67,7 +71,7 @@ def check_random_program(seed):
         )
         for _ in range(10):
             known.append(random_step(steps, known))
-        outputs = [known[-1], known[-2], steps.choice(known)]
+        outputs = [known[-1], known[-2], steps.choice(known)][: 1 + seed % 3]
         expected[:] = [array for _, array in outputs]
         # Thirds are inexact, so the last sum's bits depend on its order.
         return [*(tensor for tensor, _ in outputs), fold("add", known[-1][0] / 3, steps.randrange(3))]

@@ -14,7 +14,7 @@ from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.folding import convolve, fold, matmul
 from ttbin.kernels.specs import MatrixUnit, Scheduler
 from ttbin.kernels.target import Target, host_target
-from ttbin.kernels.tensor import apply
+from ttbin.kernels.tensor import apply, maximum
 from ttbin.model.tensor import DType
 
 AVX512 = ("+avx", "+avx2", "+fma", "+avx512f", "+avx512bw", "+avx512dq", "+avx512vl", "+avx512bf16")
@@ -27,6 +27,8 @@ def every_kind_of_kernel(a, b, image, weight):
     return [
         apply("erf", matmul(a, b)).astype(DType.BFLOAT16),
         matmul(a[:1], b),
+        matmul(maximum(b.permute(1, 0)[:, :64], 0).astype(DType.BFLOAT16), b[:64, :128]),
+        apply("erf", b.broadcast_to((5, 67, 200))).astype(DType.BFLOAT16),
         matmul(a.astype(DType.FLOAT32), b.astype(DType.FLOAT32)[:, :21]),
         convolve(image, weight, (1, 1), [(1, 1), (1, 1)], (1, 1)),
         apply("exp", b) * apply("log", abs(b)) + apply("sin", b) / apply("tanh", b),

@@ -9,19 +9,20 @@ from ttbin.kernels.arena import Arena, aligned_bytes, require_memory
 from ttbin.kernels.chains import make_chains
 from ttbin.kernels.fusion import fuse_graph
 from ttbin.kernels.graph import Node
+from ttbin.kernels.pruning import pruned
 from ttbin.kernels.schedule import Place, Progress, Schedule
 from ttbin.kernels.stages import make_stages
+from ttbin.kernels.tables import with_tables
 from ttbin.kernels.target import Target, host_target
 from ttbin.kernels.tensor import Tensor
 from ttbin.kernels.threads import MOST_THREADS, default_threads
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 
-def own_nodes(outputs: Sequence[Tensor]) -> list[Node]:
+def own_nodes(outputs: Sequence[Node]) -> list[Node]:
     """For each output, a node that is written afresh on every run and into nothing else."""
     nodes: dict[Node, None] = {}
-    for output in outputs:
-        node = output.node
+    for node in outputs:
         if node.static or node in nodes or isinstance(node, graph.Input):
             node = graph.Map(node.size, node.dtype, (node,), False, "cast", (node,))
         nodes[node] = None
@@ -47,14 +48,18 @@ class Executable:
         self._outputs = [(each.shape, numpy_dtype(each.dtype)) for each in outputs]
         self._static_inputs = [block for block, each in enumerate(inputs) if each.node.static]
         self._changing_inputs = [block for block, each in enumerate(inputs) if not each.node.static]
-        output_nodes = own_nodes(outputs)
-        roots = [*effects, *output_nodes]
+        roots = [*effects, *(output.node for output in outputs)]
+        roots = pruned(roots) if fuse else roots
+        roots[len(effects) :] = output_nodes = own_nodes(roots[len(effects) :])
         fused = fuse_graph(roots, target, fuse)
         stages = make_stages(fused, roots, fuse)
+        if fuse:
+            stages = with_tables(stages)
         static, changing = ([stage for stage in stages if stage.static is wanted] for wanted in (True, False))
 
         # The blocks of memory are the inputs, the outputs, the constants, and one for what `prepare` leaves.
-        constants = [node for node in fused.stored if isinstance(node, graph.Constant)]
+        read = dict.fromkeys(region.node for stage in stages for region in stage.reads)
+        constants = [node for node in read if isinstance(node, graph.Constant)]
         whole = [*(each.node for each in inputs), *output_nodes, *constants]
         places: dict[Node, Place] = {node: (block, 0) for block, node in enumerate(whole)}
         read_later = [region.node for stage in changing for region in stage.reads if region.node.static]

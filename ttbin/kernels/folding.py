@@ -120,7 +120,7 @@ def convolve(
     weight = weight.reshape(groups, group_filters, group_channels, taps)
     if group_channels == 1 and groups > 1:
         # Depthwise: no sum crosses channels, so vectors run along them.
-        by_tap = weight.permute(2, 3, 0, 1).contiguous()
+        by_tap = weight.astype(DType.FLOAT32).permute(2, 3, 0, 1).contiguous()
         terms = patches.permute(0, 2, 3, 1) * by_tap.permute(0, 2, 3, 1)
         return fold("add", terms, -1, in_order=True).reshape(*positions, filters)
     run = group_channels * (window[-1] if groups == 1 and dilation[-1] == 1 else 1)

@@ -81,6 +81,14 @@ class Layout(NamedTuple):
         highest = self.offset + sum(reach for reach in reaches if reach > 0)
         return lowest >= 0 and highest < size
 
+    def without_repeats(self) -> tuple["Layout", "Layout"]:
+        """This map less its strides of 0, and the map from its elements to those."""
+        places = row_major_strides([size if stride else 1 for size, stride in self.factors])
+        numbering = ((size, place if stride else 0) for (size, stride), place in zip(self.factors, places, strict=True))
+        return Layout(self.offset, simplified(each for each in self.factors if each[1])), Layout(
+            0, simplified(numbering)
+        )
+
     def inverse(self) -> "Layout | None":
         """The map back, if this one is a permutation."""
         places = row_major_strides([size for size, _ in self.factors])

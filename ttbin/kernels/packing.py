@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ttbin.kernels import graph
-from ttbin.kernels.graph import Assemble, Fill, Matmul, Node, View
-from ttbin.kernels.layout import Factors, Layout, lane_stride, row_major_strides, simplified, split
+from ttbin.kernels.graph import Assemble, Fill, Map, Matmul, Node, Scalar, View
+from ttbin.kernels.layout import Factors, Layout, lane_stride, simplified, split
 from ttbin.kernels.shaping import concat, pad
 from ttbin.kernels.specs import LANES, Product
 from ttbin.kernels.target import Target
@@ -17,6 +17,9 @@ _FEWEST_UNITS = 32
 _LARGE_MATRIX = 1 << 19  # elements
 _MOST_REREAD_BYTES = 16 << 20
 _BAND_ROWS = range(128, 31, -1)
+_SPARSE_BLOCKS = range(64, 30, -2)  # depths: one word has a bit for each term
+_SPARSE_WIDTHS = (96, 80, 64)  # one row's sums must keep the multipliers busy, and fit in the registers
+_SPARSE_ROWS = range(49, 256)  # that share the work of widening a block
 _EXACT_TILE = 64  # rows and columns that share the work of splitting each other's operand
 
 
@@ -47,10 +50,8 @@ def _distinct_matrices(node: Node, matrix_size: int) -> tuple[Node, Factors]:
     if not isinstance(node, View) or parts is None:
         return node, Layout.identity(node.size // matrix_size).factors
     batch, matrix = parts
-    distinct = Layout(node.layout.offset, simplified((*(factor for factor in batch if factor[1]), *matrix)))
-    numbers = row_major_strides([size if stride else 1 for size, stride in batch])
-    numbering = tuple((size, number if stride else 0) for (size, stride), number in zip(batch, numbers, strict=True))
-    return graph.view(node.sources[0], distinct), numbering
+    (offset, distinct), numbering = Layout(node.layout.offset, batch).without_repeats()
+    return graph.view(node.sources[0], Layout(offset, simplified(distinct + matrix))), numbering.factors
 
 
 def _panels(right: Tensor, width: int) -> Tensor:
@@ -95,6 +96,32 @@ def _exact_product(node: Matmul, target: Target) -> Product:
     return Product(node.rows, node.run, *tile, 1, node.unit, min(patch_rows, 1 << node.rows.bit_length() - 1))
 
 
+def _is_rectified(node: Node) -> bool:
+    """Whether these are the results of a ReLU, about half of which tend to be zero."""
+    while isinstance(node, View | Assemble | Map):
+        operands = [each for each in getattr(node, "operands", node.sources) if not isinstance(each, Fill | Scalar)]
+        if len(operands) != 1:
+            return False
+        if isinstance(node, Map) and node.function == "maximum":
+            return any(getattr(each, "value", each) == Scalar(each.dtype, 0) for each in node.operands)
+        if isinstance(node, Map) and node.function not in ("cast", "bitcast", "and", "minimum"):
+            return False
+        node = operands[0]
+    return False
+
+
+def _sparse_product(node: Matmul, target: Target) -> Product | None:
+    """Only for AVX2: with wider registers a block of the panel overflows the cache, and NEON cannot list zeros fast."""
+    block = next((depth for depth in _SPARSE_BLOCKS if node.run % depth == 0), 0)
+    width = min(_SPARSE_WIDTHS, key=lambda width: -node.columns % width)
+    suits = block and node.rows >= _SPARSE_ROWS.start and -node.columns % width <= node.columns // 8
+    if not (suits and target.register_lanes == 8 and _is_rectified(node.sources[0])):
+        return None
+    other_units = node.size // (node.rows * node.columns) * -(-node.columns // width)
+    rows = min(max(node.rows * other_units * 2 // _FEWEST_UNITS, _SPARSE_ROWS.start), _SPARSE_ROWS.stop, node.rows)
+    return Product(node.rows, node.run, rows, width, 1, sparse_block=block)
+
+
 def _bands(node: Matmul, right: Node) -> int:
     """Into how many equal bands of rows to cut each of a batch of large products.
 
@@ -121,6 +148,8 @@ def pack(node: Matmul, target: Target) -> PackedOperands:
     left, right = node.sources
     if node.unit:
         product = _exact_product(node, target)
+    elif sparse := _sparse_product(node, target):
+        product = sparse
     else:
         if not (target.has_bf16_dot and right.dtype is DType.BFLOAT16):
             left = _widened(left)
@@ -130,7 +159,7 @@ def pack(node: Matmul, target: Target) -> PackedOperands:
     whole_runs = pad(runs, [(0, 0), (0, 0), (0, product.padded_run - node.run), (0, 0)])
     panels = _panels(whole_runs.reshape(runs.shape[0], -1, node.columns), product.panel_columns)
     by_matrix = tuple((size, number * (panels.size // panels.shape[0])) for size, number in numbering)
-    if not node.unit:
+    if not (node.unit or product.sparse_block):
         bands = _bands(node, right)
         by_matrix = simplified((*by_matrix, (bands, 0)))
         product = _blocked(product._replace(matrix_rows=node.rows // bands), node, left, right)

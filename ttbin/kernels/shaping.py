@@ -8,17 +8,15 @@ from numpy.lib.array_utils import normalize_axis_index
 from ttbin.kernels import graph
 from ttbin.kernels.layout import Layout, row_major_strides
 from ttbin.kernels.tensor import Tensor, arange, full, minimum, working_type
+from ttbin.model.geometry import Slide, joined, padded
 from ttbin.model.tensor import DType
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     axis = normalize_axis_index(axis, first.ndim)
-    before, after = first.shape[:axis], first.shape[axis + 1 :]
-    if any(part.ndim != first.ndim or (part.shape[:axis], part.shape[axis + 1 :]) != (before, after) for part in parts):
-        raise ValueError(f"cannot join {', '.join(str(list(part.shape)) for part in parts)} along dimension {axis}")
+    shape = joined([part.shape for part in parts], axis)
     dtype = first.dtype if all(part.dtype is first.dtype for part in parts) else working_type(*parts)
-    shape = (*before, sum(part.shape[axis] for part in parts), *after)
     strides, start, placed = row_major_strides(shape), 0, []
     for part in parts:
         placed.append((part.astype(dtype).node, Layout.strided(part.shape, strides, start * strides[axis])))
@@ -33,9 +31,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
     """`widths` has the elements to add before and after each dimension."""
-    if any(width < 0 for pair in widths for width in pair):
-        raise ValueError(f"padding {list(widths)} is negative")
-    shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
+    shape = padded(x.shape, widths)
     strides, offset, placed = row_major_strides(shape), 0, []
     for axis, (before, after) in enumerate(widths):
         for start, width in ((0, before), (before + x.shape[axis], after)):
@@ -84,8 +80,7 @@ def windows(x: Tensor, window: Sequence[int], stride: Sequence[int], dilation: S
         raise ValueError("window, stride and dilation must be positive")
     batch, *space, channels = x.shape
     batch_step, *steps, _ = row_major_strides(x.shape)
-    dimensions = zip(space, window, stride, dilation, strict=True)
-    positions = [(size - (extent - 1) * gap - 1) // hop + 1 for size, extent, hop, gap in dimensions]
+    positions = [Slide(*axis).count for axis in zip(space, window, stride, dilation, strict=True)]
     if min(positions) < 1:
         raise ValueError(f"a window of {list(window)} does not fit in {space}")
     between_positions = [step * hop for step, hop in zip(steps, stride, strict=True)]

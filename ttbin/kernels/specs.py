@@ -30,7 +30,11 @@ class Access(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One value of an expression: "load" or "gather" (pointer `literal`), "literal" (bits), "folded" or a function."""
+    """One value of an expression. `function` is an elementwise function, or one of these.
+
+    "load", "gather" (at its operand) and "lookup" (at the bits of a bfloat16) read through pointer `literal`.
+    "literal" has those bits. "folded" is the kernel's sum; `literal` is 1 if its terms are products of bfloat16s.
+    """
 
     function: str
     dtype: DType
@@ -39,7 +43,7 @@ class Step(NamedTuple):
 
     @property
     def has_pointer(self) -> bool:
-        return self.function in ("load", "gather")
+        return self.function in ("load", "gather", "lookup")
 
 
 Expression = tuple[Step, ...]  # its value is that of its last step
@@ -82,6 +86,7 @@ class Product(NamedTuple):
     block_tiles: int  # row tiles in one unit of work
     unit: MatrixUnit | None = None
     patch_rows: int = 0
+    sparse_block: int = 0  # if the left operand's zeros are skipped: the depth that is searched for them at a time
 
     @property
     def steps(self) -> Steps | None:

@@ -36,6 +36,13 @@ class Fold:
     term: Expression = ()
     operands: PackedOperands | None = None
 
+    @property
+    def step(self) -> Step:
+        node = self.node
+        is_plain_product = isinstance(node, Matmul) and not node.unit
+        narrow = is_plain_product and all(source.dtype is DType.BFLOAT16 for source in node.sources)
+        return Step("folded", node.dtype, (), int(narrow))
+
 
 @dataclass(frozen=True, slots=True)
 class Stage:
@@ -140,7 +147,7 @@ def _stages_of(node: Node, fused: Fused, stored: Collection[Node]) -> list[Stage
         fold = Fold(node, _in_memory((operands.left, operands.panels), stored), operands=operands)
     else:
         return []
-    return [Stage(output, (Step("folded", node.dtype),), (), fold)]
+    return [Stage(output, (fold.step,), (), fold)]
 
 
 def _in_memory(nodes: Sequence[Node], stored: Collection[Node]) -> tuple[Region, ...]:
@@ -172,7 +179,7 @@ def _as_ending(stage: Stage, index: int, fold: Fold) -> Stage | None:
     def renumbered(step: Step) -> Step:
         if not step.has_pointer or step.literal < index:
             return step
-        return Step("folded", step.dtype) if step.literal == index else step._replace(literal=step.literal - 1)
+        return fold.step if step.literal == index else step._replace(literal=step.literal - 1)
 
     return replace(
         stage, output=regions[0], value=tuple(map(renumbered, stage.value)), regions=tuple(regions[1:]), fold=fold

@@ -79,7 +79,7 @@ class _Caller:
     def __init__(self, name: str, graph: Graph, target: Target, kernels: dict[Kernel, str]) -> None:
         self._name, self._graph, self._kernels = name, graph, kernels
         self._header = f'target triple = "{target.triple}"'
-        self._roots = own_nodes(graph.outputs)
+        self._roots = own_nodes([output.node for output in graph.outputs])
         fused = fuse_graph(self._roots, target, True)
         stages = make_stages(fused, self._roots, True)
         self._stages = [stage for stage in stages if isinstance(stage, Stage)]

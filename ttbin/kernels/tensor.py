@@ -15,6 +15,7 @@ from ttbin.kernels.arena import require_memory
 from ttbin.kernels.codegen.functions import FLOAT_ONLY, INTEGER_ONLY
 from ttbin.kernels.graph import Node, Scalar
 from ttbin.kernels.layout import Layout, row_major_strides
+from ttbin.model.geometry import reshaped
 from ttbin.model.tensor import DType, Shape
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
@@ -67,12 +68,7 @@ class Tensor:
         return len(self.shape)
 
     def reshape(self, *shape: int) -> "Tensor":
-        known = math.prod([size for size in shape if size != -1])
-        if -1 in shape and known:
-            shape = tuple([self.size // known if size == -1 else size for size in shape])
-        if math.prod(shape) != self.size or min(shape, default=0) < 0:
-            raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
-        return Tensor(self.node, shape)
+        return Tensor(self.node, reshaped(self.shape, shape))
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "Tensor":
         """Any view. Strides and offset count elements of this tensor in row-major order."""

@@ -29,11 +29,7 @@ class ExactProductWriter(ProductWriter):
 
     def _multiply_tile(self, first_row: Value, height: Value, panel: Value, upcoming: Variable) -> None:
         code, rows = self.code, (height + (self.patch_rows - 1)) // self.patch_rows * self.patch_rows
-        self.sums.store(code.constant(F32(LANES), 0))
-        zeros = self.sums.reload(F32(LANES))  # were it a constant, LLVM would call the C library to store it
-        for offset in self._vectors(rows):
-            for memory in (self.sums, self.partials):
-                memory.at(offset).store(zeros)
+        self._clear(rows * (4 * self.product.panel_columns), self.sums, self.partials)
         for number in code.range(0, self.slices):
             for row in code.range(0, rows):
                 self._split_left(first_row + row.at_most(height - 1), number, Slice.of_row(self.left_slices, row))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ttbin.kernels.codegen import elements
-from ttbin.kernels.codegen.builder import U64, Value, Variable
+from ttbin.kernels.codegen.builder import U16, U32, U64, Value, Variable
 from ttbin.kernels.codegen.functions import ELEMENTARY, FUNCTIONS
 from ttbin.kernels.specs import Expression, Step
 from ttbin.model.tensor import DType
@@ -36,7 +36,7 @@ def _known(step: Step, expression: Expression, earlier: list[_Known]) -> _Known:
         for index in step.operands
     )
     keeps_bits = step.function in (*_ONE_OF_ITS_OPERANDS, "cast") or scales_exactly
-    from_elsewhere = step.function in ("load", "gather", "folded", "bitcast")
+    from_elsewhere = step.function in ("load", "gather", "bitcast") or (step.function == "folded" and not step.literal)
     return _Known(
         keeps_bits and all(operand.bfloat16 for operand in operands),
         from_elsewhere or any(operand.any_nan for operand in operands),
@@ -61,6 +61,17 @@ def _gathered(table: Value, positions: Value, dtype: DType) -> Value:
     return elements.from_memory(raw.value, dtype)
 
 
+def _looked_up(table: Value, keys: Value) -> Value:
+    code, lanes = table.code, keys.type.lanes
+    # The keys go through memory two at a time, which is cheaper than taking lanes out of a register.
+    spilled, found = code.stack(U16(lanes)), []
+    spilled.store(elements.to_memory(keys, DType.BFLOAT16))
+    for lane in range(0, lanes, 2):
+        word = spilled.at(2 * lane).reload(U32 if lane + 1 < lanes else U16).to(U64)
+        found += [table.at(key * 2).reload(U16) for key in (word & 0xFFFF, word >> 16)]
+    return elements.from_memory(code.vector(found[:lanes]), DType.BFLOAT16)
+
+
 def evaluate(
     pointers: Sequence[Value],
     expression: Expression,
@@ -77,6 +88,8 @@ def evaluate(
             value = elements.from_memory(load(step.literal), step.dtype)
         elif step.function == "gather":
             value = _gathered(pointers[step.literal], operands[0], step.dtype)
+        elif step.function == "lookup":
+            value = _looked_up(pointers[step.literal], operands[0])
         elif step.function == "literal":
             value = elements.literal(pointers[0].code, lanes, step.dtype, step.literal)
         elif step.function == "folded" and folded:

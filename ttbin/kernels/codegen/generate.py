@@ -7,6 +7,7 @@ from ttbin.kernels.codegen.frame import Frame
 from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.codegen.reduction import write_in_lanes, write_in_order
 from ttbin.kernels.codegen.scheduler import write_scheduler
+from ttbin.kernels.codegen.sparse_product import SparseProductWriter
 from ttbin.kernels.specs import MatrixUnit, Product, Reduction, Scheduler, Spec, Steps, Transposition
 from ttbin.kernels.target import Target
 
@@ -22,7 +23,7 @@ def generate(name: str, spec: Spec, target: Target, callee: str = "steps") -> st
         case Product(unit=MatrixUnit() as unit) as product:
             ExactProductWriter(frame, product, unit, callee).write()
         case Product() as product:
-            ProductWriter(frame, product).write()
+            (SparseProductWriter if product.sparse_block else ProductWriter)(frame, product).write()
         case Reduction() as reduction:
             (write_in_order if reduction.in_order else write_in_lanes)(frame, reduction)
         case Transposition() as transposition:

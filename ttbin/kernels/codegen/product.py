@@ -10,7 +10,7 @@ from ttbin.kernels.layout import count, lane_stride
 from ttbin.kernels.specs import LANES, Product
 from ttbin.model.tensor import DType
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _STREAMING_LEAD = 2048  # how far ahead to fetch panels that only one tile reads
 Tile = list[list[Variable]]
 
@@ -69,6 +69,13 @@ class ProductWriter:
             for vector, total in enumerate(sums):
                 self.sums.at(4 * (row * self.product.panel_columns + vector * self.lanes)).store(total.value)
 
+    def _clear(self, size: Value, *memories: Value) -> None:
+        memories[0].store(self.code.constant(F32(LANES), 0))
+        zeros = memories[0].reload(F32(LANES))  # were it a constant, LLVM would call the C library to store it
+        for offset in self.code.range(0, size, 4 * LANES):
+            for memory in memories:
+                memory.at(offset).store(zeros)
+
     def _prefetch_ending(self, first_row: Value, height: Value, panel_index: Value) -> None:
         """Ask for the tile's part of the output, and of whatever else changes from row to row, before it is needed."""
         width = self.product.panel_columns
@@ -76,14 +83,14 @@ class ProductWriter:
             spot = Spot(self.frame.row(first_row + row), panel_index * width)
             for index, access in enumerate(self.frame.kernel.accesses[:-2]):
                 if lane_stride(access.rows) and lane_stride(access.columns):
-                    for offset in range(0, width * access.itemsize, _CACHE_LINE):
+                    for offset in range(0, width * access.itemsize, CACHE_LINE):
                         self.frame.address(spot, index).at(offset).prefetch(level=1)
 
     def _prefetch(self, upcoming: Variable) -> None:
         """Bring the next panel towards the core while this one's tiles are computed, a little at each pair."""
         tiles = self.product.row_tiles // self.product.row_blocks
         step = -(-self.pair_bytes // tiles)
-        for offset in range(0, step, _CACHE_LINE):
+        for offset in range(0, step, CACHE_LINE):
             upcoming.value.at(offset).prefetch(level=2)
         upcoming.value = upcoming.value.at(step)
 
@@ -134,4 +141,6 @@ class ProductWriter:
                 row, column = vector // per_row, (vector % per_row * lanes).at_most(columns - lanes)
                 spots.append(Spot(self.frame.row(first_row + row), first_column + column))
                 sums.append(self.sums.at((row * self.product.panel_columns + column) * 4).load(F32(lanes)))
-            self.frame.finish(spots, lanes, self.code.joined(sums))
+            # A sum that underflows to -0 stays so only if no zero term follows, and those may have been skipped.
+            total = self.code.joined(sums) if self.product.unit else self.code.joined(sums) + 0.0
+            self.frame.finish(spots, lanes, total)
