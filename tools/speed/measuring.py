@@ -6,16 +6,19 @@ import runpy
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from rich.console import Console
 from rich.table import Table
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
+_LONG_CALL = 1.0  # seconds
 
 
 class Cost(NamedTuple):
@@ -29,9 +32,16 @@ def peers() -> dict[str, Any]:
 
 
 def median_seconds(call: Callable[[], object], budget: float = 2.0) -> float:
-    """The peers' own method."""
-    seconds: float = peers()["median_seconds"](call, budget)
-    return seconds
+    """The peers' own method, but a call that takes seconds is timed once: PyTorch's bfloat16 crawls without AVX-512."""
+    call()
+    once = timeit.timeit(call, number=1)
+    return once if once > _LONG_CALL else float(peers()["median_seconds"](call, budget))
+
+
+def time_peer(source: str, name: str, peer: str) -> float:
+    measure = peers()["measure"]
+    with patch.dict(measure.__globals__, median_seconds=median_seconds):
+        return float(measure(runpy.run_path(source), name, peer))
 
 
 def in_child(function: Callable[..., object], *arguments: object, environment: Mapping[str, str] | None = None) -> Any:

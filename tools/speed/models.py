@@ -6,12 +6,13 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from tools.speed import networks
-from tools.speed.measuring import ROOT, SHARED, in_child, median_seconds, peers, show
+from tools.speed.measuring import ROOT, SHARED, in_child, median_seconds, show, time_peer
 
 CORPUS = SHARED / "corpus/models"
 AVX2_ONLY = {
@@ -38,7 +39,10 @@ def measure(source: Path, folder: Path, runtimes: Sequence[str]) -> Times:
     times: Times = {}
     for name in runpy.run_path(str(source))["MODELS"]:
         ours = in_child(time_ttbin, source, folder / name / "model.ttnn", name)
-        times[name] = {"ttbin": ours, **peers()["main"](name, runtimes, source)}
+        times[name] = {"ttbin": ours, **dict.fromkeys(runtimes)}
+        for peer in runtimes:
+            with suppress(subprocess.CalledProcessError):  # not every peer runs every model; it has said why
+                times[name][peer] = in_child(time_peer, source, name, peer)
         print(name, times[name], file=sys.stderr)
     return times
 
