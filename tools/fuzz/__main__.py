@@ -1,7 +1,6 @@
 """Fuzz a parser: `python -m tools.fuzz TARGET --seconds 600`. Only success or a `ttbin.Error` is allowed."""
 
 import argparse
-import hashlib
 import os
 import re
 import resource
@@ -10,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.fuzz.folder import Folder
+from tools.fuzz.folder import Folder, digest
 from tools.fuzz.seeds import ROOT
 from tools.fuzz.targets import TARGETS
 
@@ -38,7 +37,7 @@ def fuzz(name: str, folder: Folder, seconds: float) -> None:
         if not folder.current.exists():
             sys.exit(account)
         data = folder.current.read_bytes()
-        folder.keep(f"{'slow' if code == -signal.SIGPROF else 'crash'}-{_digest(data)}", data, account)
+        folder.keep(f"{'slow' if code == -signal.SIGPROF else 'crash'}-{digest(data)}", data, account)
     edges = re.findall(r" cov: (\d+)", folder.log.read_text(errors="replace")) or ["0"]
     print(
         f"{name}: {(_children_seconds() - start) / 60:.1f} CPU minutes, {counts['inputs']:,} inputs, "
@@ -56,10 +55,6 @@ def replay(name: str, folder: Folder) -> None:
     print(f"{name}: {len(inputs):,} inputs replayed")
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha1(data).hexdigest()[:12]
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=__doc__)
     parser.add_argument("target", choices=TARGETS)
@@ -73,7 +68,7 @@ def main() -> int:
     if options.seeds or not any(folder.seeds.iterdir()):
         sources = (ROOT / "samples", ROOT / "tests/formats", ROOT.parent / "shared", *options.seeds)
         for data in TARGETS[options.target].seeds(sources):
-            (folder.seeds / _digest(data)).write_bytes(data)
+            (folder.seeds / digest(data)).write_bytes(data)
     folder.forget_findings()
     if options.replay:
         replay(options.target, folder)

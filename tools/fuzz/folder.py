@@ -1,5 +1,6 @@
 """What is kept of a target from run to run."""
 
+import hashlib
 import re
 import traceback
 from pathlib import Path
@@ -9,6 +10,10 @@ import numpy as np
 
 MOST_SECONDS, MOST_BYTES = 10, 4 << 30  # for one input
 _COUNTS = np.dtype([("inputs", "i8"), ("accepted", "i8"), ("slowest", "f8")])
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha1(data).hexdigest()[:12]
 
 
 class Folder:
@@ -44,4 +49,4 @@ class Folder:
         """Their inputs join the corpus, so those that still fail are found again at once."""
         for path in self.failing():
             path.with_suffix(".txt").unlink()
-            path.replace(self.corpus / f"{path.name}-{path.stat().st_size}")
+            path.replace(self.corpus / digest(path.read_bytes()))

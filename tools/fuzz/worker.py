@@ -20,7 +20,8 @@ _LONGEST_INPUT = 32768
 
 def _instrument(target: str) -> None:
     packages = ["ttbin.model", "ttbin.tensors", "ttbin.formats"]
-    with atheris.instrument_imports(include=["ttbin"], enable_loader_override=False):
+    mutators_own = ["ttbin.formats.flat.writer"]  # counting its branches would only slow the mutations down
+    with atheris.instrument_imports(include=["ttbin"], exclude=mutators_own, enable_loader_override=False):
         for package in map(import_module, packages):
             for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
                 import_module(module.name)

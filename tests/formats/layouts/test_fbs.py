@@ -3,7 +3,7 @@
 import pytest
 
 from tests.flatc import FBS, flatc
-from tools.derive_schema import own_version
+from tools.derive_schema import own_version, ttlm_version
 from ttbin.formats.layouts import FORMATS, own_layout, upstream_layouts
 from ttbin.formats.layouts.bfbs import read_bfbs
 
@@ -25,11 +25,12 @@ def test_every_slot_is_as_upstream_has_it(format, tmp_path):
     assert all(name.count(".") == 2 for name in upstream.types.keys() - types.keys())
 
 
-def test_the_shipped_layout_is_up_to_date():
+def test_the_shipped_layouts_are_up_to_date():
     """If this fails, run tools/derive_schema.py."""
     flatc("--version")
     date, _, schema_hash, _, changes = own_version()
     assert (own_layout().date, own_layout().schema_hash, own_layout().changes) == (date, schema_hash, changes)
+    assert upstream_layouts("ttlm")[0].changes == ttlm_version().changes
 
 
 def test_our_hash_is_none_of_upstreams():

@@ -7,12 +7,10 @@ from contextlib import suppress
 import pytest
 
 import ttbin
-from tests.flatc import flatc
 from tests.light_metal import FOLDER, SAMPLE, decoded_by_flatc, each_listed_file
 from tests.paths import ROOT
 from ttbin.formats.flat import Schema
 from ttbin.formats.flat.writer import build
-from ttbin.formats.layouts import upstream_layouts
 from ttbin.formats.loading import load_bytes
 from ttbin.formats.ttlm import schema
 from ttbin.formats.ttlm.writing import as_tree, write_ttlm
@@ -71,12 +69,6 @@ def everything(tmp_path):
 
 def loaded(tree, layout=None):
     return load_bytes(memoryview(bytes(build(layout or schema.schema_of(schema.LAUNCHING), tree))), "test.ttlm")
-
-
-def test_the_shipped_layout_is_that_of_the_schema():
-    flatc("--version")
-    derived = runpy.run_path(str(ROOT / "tools/derive_ttlm_schema.py"))["ttlm_version"]()
-    assert upstream_layouts("ttlm")[0].changes.splitlines() == derived.changes.splitlines()
 
 
 def test_the_sample_is_what_its_script_makes(tmp_path):

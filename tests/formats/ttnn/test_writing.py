@@ -17,7 +17,7 @@ from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.canonical import canonical
 from ttbin.formats.ttnn.container import Container
 from ttbin.formats.ttnn.fields import RECORD_KINDS
-from ttbin.formats.ttnn.forms import CPU_CALL, form_named, op_names
+from ttbin.formats.ttnn.forms import CPU_CALL, OP_LINES, form_named
 from ttbin.formats.ttnn.reading import read_ttnn
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.formats.wire_names import keyword
@@ -168,13 +168,13 @@ RETIRED = ["ttnn.mesh_shard", "ttnn.moreh_cumsum", "ttnn.pow", "ttnn.slice", "tt
 QUANTIZED = ["ttnn.quantize", "ttnn.dequantize", "ttnn.requantize"]
 
 
-@pytest.mark.parametrize("name", sorted({*op_names()} - {CPU_CALL, *RETIRED, *QUANTIZED}))
+@pytest.mark.parametrize("name", sorted(OP_LINES.keys() - {CPU_CALL, *RETIRED, *QUANTIZED}))
 def test_every_part_of_every_op_has_a_field_of_its_own(name, path):
     assert assert_keeps_programs(program_with_every_part(name), path).why_own == ""
 
 
 def test_every_table_of_the_newest_layout_has_an_op():
-    tables = {form_named(name).table for name in op_names()}
+    tables = {form_named(name).table for name in OP_LINES}
     assert NEWEST.schema.type("tt.target.ttnn.OpType").tags.keys() - tables == {"GenericOp"}
 
 

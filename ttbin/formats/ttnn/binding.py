@@ -28,7 +28,7 @@ class Binding:
         self.unexplained = [name for name in fields if name not in self.understood and fields[name].default is not None]
 
     def owner(self, field: str) -> TableType:
-        return self.inner if self.inner and field in self.inner.fields else self.table
+        return self.inner if self.inner and self.is_inner(field) else self.table
 
     def is_inner(self, field: str) -> bool:
         return self.inner is not None and field in self.inner.fields

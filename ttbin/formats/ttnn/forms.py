@@ -26,7 +26,7 @@ RESTATING_FIELDS = {
 
 _POW_RENAMED = "2025-10-09"
 
-_LINES = {
+OP_LINES = {
     name if "." in name else f"ttnn.{name}": rest
     for name, _, rest in (line.partition(" ") for line in OP_TABLE.replace("\n    ", " ").splitlines())
     if name not in ("", "#")
@@ -61,15 +61,11 @@ class Form(NamedTuple):
         return self.name != "func.call" and sum(bool(part.mark) for part in self.operands) > 1
 
 
-def op_names() -> list[str]:
-    return list(_LINES)
-
-
 @cache
 def form_named(name: str) -> Form | None:
-    if name not in _LINES:
+    if name not in OP_LINES:
         return None
-    head, operands, results, attributes = (column.split() for column in _LINES[name].split(";"))
+    head, operands, results, attributes = (column.split() for column in OP_LINES[name].split(";"))
     table, kind, union, member = _HEAD.findall(head[0])[0]
     parts = [_part(word) for word in attributes if word[0] != "-"]
     left_empty = tuple(word[1:] for word in attributes if word[0] == "-")
@@ -83,7 +79,7 @@ def form_of(op: Op) -> Form | None:
 
 @cache
 def _names_by_table() -> dict[tuple[str, str], str]:
-    return {_HEAD.findall(line.partition(" ")[0])[0][:2]: name for name, line in _LINES.items()}
+    return {_HEAD.findall(line.partition(" ")[0])[0][:2]: name for name, line in OP_LINES.items()}
 
 
 def form_in(table: str, kind: str, date: str) -> Form | None:

@@ -1,6 +1,7 @@
 """A .ttnn file to the model: through its payload where that is fully understood, else through its module text."""
 
 from dataclasses import replace
+from typing import Literal
 
 from ttbin.errors import Error, FormatError, UnsupportedError
 from ttbin.formats.layouts.forks import LIBTT_HASHES, libtt_meaning
@@ -11,7 +12,7 @@ from ttbin.model.binary import Binary
 from ttbin.model.program import Program
 
 
-def read_ttnn(data: bytes | memoryview, name: str, prefer: str = "payload") -> Binary:
+def read_ttnn(data: bytes | memoryview, name: str, prefer: Literal["payload", "text"] = "payload") -> Binary:
     """With `prefer="text"`, the payload is left aside if the file has a text."""
     container = Container(data, name)
     if container.layout is None:
