@@ -14,7 +14,7 @@ Tree = dict[str, Any]
 _DEEPEST = 5
 
 
-def changed_flatbuffer(data: bytes, schema: Schema, random: Random) -> bytes:
+def changed_flatbuffer(data: bytes, schema: Schema, random: Random, keeping: Tree | None = None) -> bytes:
     """Drops, changes or invents a field. Raises a `ttbin.Error` if `data` is not well formed."""
     root = open_root(data, schema, "input").to_dict()
     tables = list(_tables(schema.table(schema.root), root))
@@ -23,7 +23,7 @@ def changed_flatbuffer(data: bytes, schema: Schema, random: Random) -> bytes:
         kind, table = random.choice(tables)
         if kind.fields:
             maker.change(kind, table, random.choice(list(kind.fields)))
-    return bytes(build(schema, root))
+    return bytes(build(schema, root | (keeping or {})))
 
 
 def _tables(kind: Type, value: Any, member: Any = None) -> Iterator[tuple[TableType, Tree]]:

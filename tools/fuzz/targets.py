@@ -15,10 +15,12 @@ from tools.fuzz.mutations import changed_bytes, changed_json, changed_text
 from ttbin.formats import golden_file
 from ttbin.formats.elf import read_elf
 from ttbin.formats.flat import identifier_of
-from ttbin.formats.layouts import FORMATS, added_folder
+from ttbin.formats.flat.writer import build
+from ttbin.formats.layouts import FORMATS, added_folder, upstream_layouts
 from ttbin.formats.layouts.adding import add_layouts
 from ttbin.formats.layouts.bfbs import REFLECTION
 from ttbin.formats.layouts.identify import identify
+from ttbin.formats.layouts.stamp import stamp
 from ttbin.formats.loading import load_bytes
 from ttbin.formats.mlir.printer import print_module
 from ttbin.formats.systems import read_ttsys
@@ -126,10 +128,17 @@ def _profile(_: bytes, path: Path) -> object:
 
 def _changed_binary(data: bytes, other: bytes, random: Random) -> bytes:
     format = next((name for name, (_, mark) in FORMATS.items() if mark == identifier_of(data)), "ttnn")
-    layout = identify(data, "input", format)[1]
-    if layout:
-        return changed_flatbuffer(data, layout.schema, random)
-    return changed_bytes(data, other, random)
+    origin, layout = identify(data, "input", format)
+    another, roll = random.choice(upstream_layouts(format)), random.random()
+    if roll < 0.05:  # the same bytes under another layout, or under one that is not known
+        old = (origin.schema_hash or origin.git_hash).encode()
+        return data.replace(old, (another.schema_hash or another.commit).encode().ljust(len(old), b"0")[: len(old)])
+    if roll < 0.06:  # a file from nothing, since most layouts have no seed
+        data = bytes(build(another.schema, stamp(another)))
+        for _ in range(12):
+            data = changed_flatbuffer(data, another.schema, random, keeping=stamp(another))
+        return data
+    return changed_flatbuffer(data, layout.schema, random) if layout else changed_bytes(data, other, random)
 
 
 def _changed_ttlm(data: bytes, _: bytes, random: Random) -> bytes:

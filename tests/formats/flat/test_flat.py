@@ -194,6 +194,13 @@ def test_a_shared_vector_counts_once_and_overlapping_ones_are_refused():
         shared_tables(owners, "children")
 
 
+@pytest.mark.parametrize("field", [{"text": "x" * 50_000}, {"blob": bytes(50_000)}], ids=["text", "blob"])
+def test_a_long_value_cannot_be_used_without_bound(field):
+    children = read(written({"children": [field] * 5000}))["children"]
+    with pytest.raises(FormatError, match="shared offsets expand"):
+        [child[name] for child in children for name in field]
+
+
 def test_deep_nesting_is_refused():
     node = {}
     for _ in range(70):

@@ -15,7 +15,7 @@ MAX_DEPTH = 64
 # Offsets may be shared and may overlap, so a small file can describe a huge tree. Compilers' files stay below 3.
 MAX_VALUES_PER_BYTE = 8
 _FREE_VALUES = 1 << 18
-_CHARACTERS_PER_VALUE = 64
+_ELEMENTS_PER_USE = 64  # each use of a string or vector counts as one value for this many elements
 _VALUES_PER_TABLE = 32  # so that there can be one for each offset that the file has room for
 
 _u32 = Struct("<I").unpack_from
@@ -89,9 +89,11 @@ class Buffer:
         if isinstance(kind, Union):
             return self._member(kind, at, self.data[tag_at] if tag_at else 0)
         key = (at + _u32(self.data, at)[0], kind)
-        if key not in self._decoded:
-            self._decoded[key] = self._vector(kind, at, tag_at) if isinstance(kind, Vector) else self._string(at)
-        return self._decoded[key]
+        if (value := self._decoded.get(key)) is None:
+            value = self._vector(kind, at, tag_at) if isinstance(kind, Vector) else self._string(at)
+            self._decoded[key] = value
+        self.budget.spend(len(value) // _ELEMENTS_PER_USE)
+        return value
 
     def span(self, at: int, element_size: int) -> tuple[int, int]:
         """Where the elements of the vector or string that `at` points to start, and how many there are."""
@@ -285,6 +287,4 @@ def _expand(value: Any, budget: Budget, depth: int) -> Any:
     if isinstance(value, tuple):
         budget.spend(len(value))
         return [_expand(element, budget, depth) for element in value]
-    if isinstance(value, str | memoryview):
-        budget.spend(len(value) // _CHARACTERS_PER_VALUE)
     return value
