@@ -74,7 +74,8 @@ X = np.zeros((4, 2), np.float32)
         ("embedding_bw", [np.array([-1, 0], np.int32), X, X[:2]], X, {}, r"index -1 at \[0\]"),
         ("gather", [X, np.array([[0, 2]], np.uint32)], X[:1], {"dim": 1}, r"index 2 at \[0, 1\]"),
         ("scatter", [X, np.array([[0, 9]], np.int32), X], X, {"dim": 0}, r"index 9 at \[0, 1\]"),
-        ("slice_dynamic", [X, *np.array([[3, 0], [5, 2]], np.int32)], X[:2], {}, r"reaches outside \[4, 2\]"),
+        ("slice_dynamic", [X, *np.array([[3, 0], [5, 2]], np.int32)], X[:2], {}, r"of \[4, 2\] is \[1, 2\]"),
+        ("slice_dynamic", [X, *np.array([[0, 0], [3, 2]], np.int32)], X[:2], {}, r"to \[3, 2\] .* declares \[2, 2\]"),
     ],
 )
 def test_an_index_out_of_range_is_an_error(name, operands, like, attributes, message):

@@ -1,17 +1,28 @@
 """The steps that definitions are written in, wherever the chip's arithmetic differs from float32's."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from ttbin.kernels import folding
 from ttbin.kernels.folding import Axes
 from ttbin.kernels.tensor import Tensor, apply
-from ttbin.model.attributes import Attribute
+from ttbin.model.attributes import Attribute, Record
 from ttbin.ops import functions
 from ttbin.ops.activations import activated
 from ttbin.ops.call import Call
+from ttbin.ops.fidelities import default_fidelity
 from ttbin.ops.numerics import Fidelity, Numerics
 
 Binary = Callable[[Tensor, Tensor], Tensor]
+
+
+class Sweep(NamedTuple):
+    """How a convolution's window moves, with an entry for each dimension of space, and how its channels are grouped."""
+
+    stride: Sequence[int]
+    padding: Sequence[tuple[int, int]]
+    dilation: Sequence[int]
+    groups: int
 
 
 class Arithmetic:
@@ -21,16 +32,8 @@ class Arithmetic:
         """The operands have been cut to their fidelity. With `by_tile`, the chip adds up each tile of depth in L1."""
         return folding.matmul(a, b)
 
-    def convolve(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        stride: Sequence[int],
-        padding: Sequence[tuple[int, int]],
-        dilation: Sequence[int],
-        groups: int,
-    ) -> Tensor:
-        return folding.convolve(x, weight, stride, padding, dilation, groups)
+    def convolve(self, x: Tensor, weight: Tensor, sweep: Sweep) -> Tensor:
+        return folding.convolve(x, weight, *sweep)
 
     def biased(self, product: Tensor, bias: Tensor) -> Tensor:
         return product + bias
@@ -93,3 +96,7 @@ def arithmetic(call: Call, fidelity: Fidelity | None = None) -> Arithmetic:
     from ttbin.ops.exact.chip import ChipArithmetic  # other numerics start sooner without it
 
     return ChipArithmetic(call, fidelity)
+
+
+def configured(call: Call, compute_config: Record | None) -> Arithmetic:
+    return arithmetic(call, default_fidelity(call.op).overridden_by(compute_config))

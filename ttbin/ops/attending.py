@@ -29,9 +29,9 @@ class Band:
 
     def visible(self, queries: int, keys: int) -> Tensor:
         """[queries, keys], as a view of one row: it depends only on the distance."""
-        distance = np.arange(1 - queries, keys)
-        row = constant((distance >= -self.behind) & (distance <= self.ahead))
-        return row.strided((queries, keys), (-1, 1), queries - 1)
+        row, own = np.zeros(queries + keys - 1, bool), queries - 1
+        row[int(max(own - self.behind, 0)) : int(min(own + self.ahead + 1, len(row)))] = True
+        return constant(row).strided((queries, keys), (-1, 1), own)
 
     def keys_for(self, queries: slice, keys: int) -> slice:
         """Those that some of the queries see, widened to a few common lengths."""
@@ -67,9 +67,7 @@ def grouped_product(call: Call, a: Tensor, b: Tensor, by_tile: bool = False) -> 
 
 
 def require_heads(query: Tensor, key: Tensor, value: Tensor) -> None:
-    fits = (
-        query.ndim == key.ndim == value.ndim == 4 and key.shape[:3] == value.shape[:3] and min(*key.shape, query.size)
-    )
+    fits = key.shape[:3] == value.shape[:3] and key.size and query.size
     if not (fits and key.shape[0] in (1, query.shape[0]) and query.shape[1] % key.shape[1] == 0):
         shapes = f"{list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
         raise ValueError(f"query, key and value of {shapes} are not [batch, heads, sequence, width] alike")

@@ -17,11 +17,13 @@ from ttbin.model.program import Op, Program
 from ttbin.model.system import Chip
 from ttbin.model.tensor import DType, Shape, TensorSpec
 from ttbin.ops.numerics import Numerics, held_as, rounded
+from ttbin.ops.stacking import for_each
+from ttbin.ops.trips import Trips
 from ttbin.tensors.dtypes import Array
 from ttbin.tensors.rounding import Rounding
 
 # What Python and NumPy raise when operands or attributes make no sense.
-NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, struct.error)
+NONSENSE = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, struct.error, MemoryError)
 
 
 @dataclass(eq=False, slots=True)
@@ -44,16 +46,12 @@ class Slot:
 
 def on_each_device(compute: Callable[..., Sequence[Tensor]], *operands: Slot | None) -> list[Slot]:
     """Apply a function of one device's tensors, once for all the devices that hold the same ones."""
-    computed: dict[tuple[Tensor | None, ...], Sequence[Tensor]] = {}
-    by_device = []
-    for device in range(max([len(slot.shards) for slot in operands if slot], default=1)):
-        tensors = tuple([slot.on(device) if slot else None for slot in operands])
-        if tensors not in computed:
-            computed[tensors] = compute(*tensors)
-        by_device.append(computed[tensors])
-    if len(computed) == 1:
-        return [Slot((result,)) for result in by_device[0]]
-    return [Slot.of(shards) for shards in zip(*by_device, strict=True)]
+    devices = range(max([len(slot.shards) for slot in operands if slot], default=1))
+    cases = [tuple([slot.on(device) if slot else None for slot in operands]) for device in devices]
+    if len(distinct := list(dict.fromkeys(cases))) == 1:
+        return [Slot((result,)) for result in compute(*cases[0])]
+    computed = dict(zip(distinct, for_each(compute, distinct), strict=True))
+    return [Slot.of(shards) for shards in zip(*[computed[case] for case in cases], strict=True)]
 
 
 class Folder(Protocol):
@@ -77,6 +75,7 @@ class Context(Protocol):
     links: list[tuple[Tensor, Tensor]]  # an input or result of a nested graph, and a tensor that gives it values
     callers: list[tuple[Op | None, Program]]  # the functions being lowered, outermost first, each with its calling op
     is_observed: bool
+    trips: Trips
     # If set, `peek(tensor, *live_slots)` gives values now, and loops and branches are lowered as they run.
     peek: Callable[..., Array] | None
     dumped: dict[Path, Slot]  # what the ops so far have written to files
@@ -140,6 +139,18 @@ class Call:
         place = f" at {self.op.location}" if self.op.location else ""
         return kind(f"{self.context.file}: {self.op.name}{place}: {problem}")
 
+    def misfit(self, problem: Exception) -> Error:
+        """The error for one of `NONSENSE`. Only a ValueError says by itself what is wrong with the op."""
+        if isinstance(problem, MemoryError):
+            return self.error("it needs more memory than this process can have")
+        if isinstance(problem, ValueError):
+            return self.error(problem)
+        operands, results = (
+            ", ".join(str(list(value.shape)) for value in values[:8] if not isinstance(value.type, str)) or "none"
+            for values in (self.op.operands, self.op.results)
+        )
+        return self.error(f"its operands ({operands}), results ({results}) and attributes do not agree: {problem}")
+
     def on_host(
         self,
         function: Callable[..., Sequence[Array]],
@@ -161,7 +172,7 @@ class Call:
                 with np.errstate(all="ignore"):
                     values = function(*arrays)
             except NONSENSE as problem:
-                raise self.error(problem) from problem
+                raise self.misfit(problem) from problem
             if [np.shape(value) for value in values] != shapes:
                 raise self.error(f"it gives the shapes {[np.shape(value) for value in values]}, but declares {shapes}")
             return values

@@ -1,24 +1,31 @@
 """The registry of ops.
 
 A definition is a function of a `Call`, the op's tensor operands, and its attributes as keyword-only parameters. Those
-parameters are the attributes that it understands: any other is refused, unless it cannot change a result.
+parameters are the attributes that it understands: any other is refused, unless it cannot change a result. Their
+annotations say which values it takes (see `signature`).
 """
 
+import math
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, TypeVar
+
+from ttbin.kernels.arena import require_memory
+from ttbin.ops.call import Call, Slot
+from ttbin.ops.signature import Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These say where a result lives, repeat its type, or tune speed. A definition that needs one may still ask for it.
 _HARMLESS = frozenset({"memory_config", "layout", "dtype", "compute_config", "operandSegmentSizes", "sub_device_id"})
 _OWN_DIALECTS = ("ttnn.", "ttcore.", "tt.")
+_SMALL = 1 << 24  # elements, for which any machine has room
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Definition:
     compute: Callable[..., Any]
     attributes: frozenset[str]
@@ -29,6 +36,20 @@ class Definition:
         """The attributes that it does not understand. Those with another dialect's prefix are annotations."""
         ours = (name for name in attributes if "." not in name or name.startswith(_OWN_DIALECTS))
         return [name for name in ours if name not in self.attributes and name not in self.ignored]
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.compute)
+
+    def accepted(self, call: Call, operands: Sequence[Slot | None], attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes to pass to it. Raises ValueError unless the op fits its parameters."""
+        own = {name: value for name, value in attributes.items() if name in self.attributes}
+        self._signature.check(operands, own)
+        # Definitions make tables as long as a dimension, also one of a tensor that is empty or never stored.
+        for value in (*call.op.operands, *call.op.results):
+            if not isinstance(value.type, str) and (size := math.prod(filter(None, value.shape))) > _SMALL:
+                require_memory(2 * size, f"{call.context.file}: {call.op.name}: a tensor of {list(value.shape)}")
+        return own
 
 
 _registry: dict[str, Definition] = {}

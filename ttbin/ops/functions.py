@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from ttbin.kernels.tensor import FLOATS, Operand, Tensor, apply, maximum, minimum, where, working_type
 from ttbin.model.tensor import DType
 
-SMALLEST_NORMAL = 2.0**-126
-
 
 def is_float(x: Tensor) -> bool:
     return x.dtype in FLOATS
@@ -62,7 +60,7 @@ def shift_right(a: Tensor, count: Operand, arithmetic: bool) -> Tensor:
 def power(x: Tensor, exponent: Operand) -> Tensor:
     if isinstance(exponent, Tensor):
         return apply("power", x, exponent) if is_float(x) or is_float(exponent) else _integer_power(x, exponent)
-    if exponent >= 1 and float(exponent).is_integer() and (exponent <= 4 or not is_float(x)):
+    if exponent >= 1 and float(exponent).is_integer() and exponent <= (4 if is_float(x) else 1 << 32):
         half, odd = divmod(int(exponent), 2)
         if not half:
             return x
@@ -91,11 +89,11 @@ def cbrt(x: Tensor) -> Tensor:
     return where((size > 0) & (size < math.inf), apply("copysign", refined, x), x)
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float], multiply_add: str = "fma") -> Tensor:
     """From the constant term upward."""
-    total = apply("fma", x, coefficients[-1], coefficients[-2])
+    total = apply(multiply_add, x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
-        total = apply("fma", total, x, coefficient)
+        total = apply(multiply_add, total, x, coefficient)
     return total
 
 
@@ -103,7 +101,7 @@ def _first_quadrant_angle(y: Tensor, x: Operand) -> Tensor:
     ratio = minimum(y, x) / maximum(maximum(y, x), 2.0**-149)
     far = ratio > math.tan(math.pi / 8)  # there, the angle is measured from the diagonal
     t = where(far, (ratio - 1.0) / (ratio + 1.0), ratio)
-    angle = t * _polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)]) + where(far, math.pi / 4, 0.0)
+    angle = t * polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)]) + where(far, math.pi / 4, 0.0)
     return where(y > x, math.pi / 2 - angle, angle)
 
 

@@ -1,6 +1,7 @@
 """Addresses that come from data. Kernels gather, and cannot read astray; NumPy scatters."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ttbin.model.tensor import DType, Shape
 from ttbin.ops.call import Call
 from ttbin.tensors.dtypes import Array
 
+Combining = Literal["invalid", "sum", "prod", "max", "min"]
 _COMBINERS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _WIDE_ROW = 128  # from here, a Python step for each row costs less than an index for each element
 
@@ -54,13 +56,11 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return take(x.reshape(x.size), flat_positions(indices, axis, x.shape))
 
 
-def combine_rows(table: Array, rows: Array, updates: Array, reduce: str) -> None:
+def combine_rows(table: Array, rows: Array, updates: Array, reduce: Combining) -> None:
     """Fold each row of `updates` into the row of `table` that it names, in order. "invalid" overwrites."""
     width = table.shape[1]
     if reduce == "invalid":
         table[rows] = updates
-    elif reduce not in _COMBINERS:
-        raise ValueError(f"the reduction {reduce!r} is not supported")
     elif width < _WIDE_ROW:
         elements = rows if width == 1 else rows.astype(np.intp)[:, None] * width + np.arange(width)
         _COMBINERS[reduce].at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
@@ -70,6 +70,6 @@ def combine_rows(table: Array, rows: Array, updates: Array, reduce: str) -> None
             _COMBINERS[reduce](target, update, target)
 
 
-def for_combining(x: Tensor, like: Tensor, reduce: str) -> Tensor:
+def for_combining(x: Tensor, like: Tensor, reduce: Combining) -> Tensor:
     """In the type in which it is folded into `like`: sums are rounded once, at the end."""
     return x.astype(like.dtype if reduce == "invalid" else working_type(like))

@@ -48,8 +48,6 @@ def rounded(x: Tensor, dtype: DType, numerics: Numerics, rounding: Rounding = Ro
 
 def narrowed(x: Tensor, exponent_bits: int, mantissa_bits: int) -> Tensor:
     """The nearest value of a smaller float format that has no denormals, as a float32. Ties go to even."""
-    if exponent_bits < 1 or mantissa_bits < 0:
-        raise ValueError(f"there is no format with {exponent_bits} exponent bits and {mantissa_bits} mantissa bits")
     y = x = x.astype(DType.FLOAT32)
     if (dropped := 23 - mantissa_bits) > 0:
         bits = x.bitcast(DType.UINT32)

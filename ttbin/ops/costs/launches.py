@@ -8,7 +8,7 @@ from ttbin.errors import Error
 from ttbin.model.program import Op
 from ttbin.model.tensor import TILE, TensorSpec
 from ttbin.ops.costs.task import PHASES, Settings, Task, is_local
-from ttbin.ops.families.matmul import default_fidelity
+from ttbin.ops.fidelities import default_fidelity
 from ttbin.ops.footprints import script
 from ttbin.tensors.pages import ceil_div
 
@@ -37,8 +37,8 @@ def _settings(op: Op, launch: script.Launch) -> Settings:
     config = attributes.record("matmul_program_config")
     phases, fp32_dest = 2 if "sdpa" in name or "attention" in name else 4, False
     if name == "matmul":
-        default = default_fidelity(launch.inputs[0].dtype, launch.inputs[1].dtype, bool(config))
-        phases, fp32_dest = default.phases if "conv" not in op.name else phases, default.fp32_accumulator
+        default = default_fidelity(op)
+        phases, fp32_dest = default.phases, default.fp32_accumulator
     return Settings(
         phases=PHASES.get(compute.optional("math_fidelity", str) or "", phases),
         fp32_dest=compute.flag("fp32_dest_acc_en", fp32_dest),

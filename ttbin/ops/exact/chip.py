@@ -1,7 +1,7 @@
 """The steps of `ops.arithmetic`, on the chip's matrix unit, vector unit and packer."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -13,7 +13,7 @@ from ttbin.kernels.tensor import FLOATS, Tensor, apply, full, where
 from ttbin.model.attributes import Attribute
 from ttbin.model.tensor import DType
 from ttbin.ops.activations import activated, named
-from ttbin.ops.arithmetic import Arithmetic, Binary
+from ttbin.ops.arithmetic import Arithmetic, Binary, Sweep
 from ttbin.ops.call import Call
 from ttbin.ops.exact import vector
 from ttbin.ops.exact.blocking import Blocks, blocks_of, matrix_unit
@@ -62,17 +62,9 @@ class ChipArithmetic(Arithmetic):
         partials = DType.FLOAT32 if self._wide else DType.BFLOAT16
         return folding.matmul(a, b, unit=MatrixUnit(self._fidelity.phases, self._wide, 1, partials, True, True))
 
-    def convolve(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        stride: Sequence[int],
-        padding: Sequence[tuple[int, int]],
-        dilation: Sequence[int],
-        groups: int,
-    ) -> Tensor:
-        folding.require_groups(x, weight, groups)
-        parts = unrolled(x, weight, stride, padding, dilation, groups, self._blocks)
+    def convolve(self, x: Tensor, weight: Tensor, sweep: Sweep) -> Tensor:
+        folding.require_groups(x, weight, sweep.groups)
+        parts = unrolled(x, weight, sweep, self._blocks)
         return self._product(parts.patches, parts.weights, parts.blocks, parts.run).swapaxes(0, 1).reshape(*parts.shape)
 
     def biased(self, product: Tensor, bias: Tensor) -> Tensor:

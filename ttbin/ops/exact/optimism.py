@@ -11,8 +11,8 @@ from ttbin.model.program import Op
 from ttbin.model.tensor import DType
 from ttbin.ops.exact import vector
 from ttbin.ops.exact.chip import vector_function
-from ttbin.ops.families.matmul import default_fidelity
-from ttbin.ops.numerics import Fidelity, Numerics
+from ttbin.ops.fidelities import fidelity_of
+from ttbin.ops.numerics import Numerics
 from ttbin.ops.spellings import modern
 
 _ROUNDING = ("add", "subtract", "multiply", "divide", "sum", "mean", "softmax", "layer_norm", "rms_norm")
@@ -31,23 +31,16 @@ def _activations(op: Op) -> list[Attribute]:
     return list(filter(None, found))
 
 
-def _fidelity(op: Op, default: Fidelity) -> Fidelity:
-    config = op.attributes.get("compute_config")
-    return default.overridden_by(config if isinstance(config, Record) else None)
-
-
 def _integers(attribute: Attribute) -> list[int]:
     return [item for item in (attribute if isinstance(attribute, tuple) else (attribute,)) if isinstance(item, int)]
 
 
 def _product_is_optimistic(op: Op, name: str) -> bool:
     left, right, result, given = *op.operands[:2], op.results[0], modern(op)[1]
-    taps = math.prod(_integers(given.get("kernel_size")))
+    taps, fidelity = math.prod(_integers(given.get("kernel_size"))), fidelity_of(op)
     if name.startswith("conv"):
-        fidelity = _fidelity(op, Fidelity(2 if name == "conv3d" else 4, left.dtype is right.dtype is DType.FLOAT32))
         depth = taps * sum(_integers(given.get("in_channels"))) // max([1, *_integers(given.get("groups"))])
     else:
-        fidelity = _fidelity(op, default_fidelity(left.dtype, right.dtype, "matmul_program_config" in given))
         depth = left.shape[-2 if given.get("transpose_a") and len(left.shape) > 1 else -1]
     # With these, `fast` multiplies every bit and its only error is the result's rounding.
     uncut = fidelity.phases > 2 and DType.FLOAT32 not in (left.dtype, right.dtype)
@@ -65,9 +58,9 @@ def _fast_is_optimistic(op: Op, name: str) -> bool:
     if name in ("sum", "mean"):  # the chip truncates a mean's factor, and what passes from one axis to the next
         folded = [source.shape[axis] for axis in _integers(op.attributes.get("dim_arg"))] or source.shape
         rough = sum(size > 1 for size in folded) > 1 or (name == "mean" and math.prod(folded).bit_count() > 1)
-        return not wide and (rough or not _fidelity(op, Fidelity(4, True)).fp32_accumulator)
+        return not wide and (rough or not fidelity_of(op).fp32_accumulator)
     if name in ("softmax", "layer_norm", "rms_norm"):
-        fidelity = _fidelity(op, Fidelity(4, name != "rms_norm", approximate=name != "layer_norm"))
+        fidelity = fidelity_of(op)
         return wide or fidelity.approximate or not fidelity.fp32_accumulator
     return wide and name in ("erf", "gelu")
 

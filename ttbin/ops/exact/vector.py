@@ -11,7 +11,7 @@ import numpy as np
 
 from ttbin.kernels.tensor import Operand, Tensor, apply, maximum, minimum, where
 from ttbin.model.tensor import DType
-from ttbin.ops.functions import clamp, is_nan, sign_bit
+from ttbin.ops.functions import clamp, is_nan, polynomial, sign_bit
 
 Function = Callable[[Tensor, bool], Tensor]
 
@@ -53,11 +53,7 @@ def _is_tiny(x: Tensor) -> Tensor:
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """From the constant term upward."""
-    total = _mad(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
-        total = _mad(total, x, coefficient)
-    return total
+    return polynomial(x, coefficients, "sfpu_mad")
 
 
 def _copysign(size: Operand, sign: Tensor) -> Tensor:

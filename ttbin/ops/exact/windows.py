@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from ttbin.kernels import shaping
 from ttbin.kernels.specs import SLICE
-from ttbin.kernels.tensor import Tensor, arange, where
+from ttbin.kernels.tensor import Tensor
+from ttbin.ops.arithmetic import Sweep
+from ttbin.ops.conv_weights import block_diagonal
 from ttbin.ops.exact.blocking import Blocks
 
 
@@ -24,10 +26,7 @@ def _bundled(weight: Tensor, groups: int) -> Tensor:
     size = SLICE // math.gcd(channels, SLICE)
     if groups % size:
         size = max(size for size in range(1, SLICE + 1) if groups % size == 0)
-    by_group = weight.reshape(groups // size, size, filters // groups, 1, channels, math.prod(window))
-    if size > 1:
-        by_group = where(arange(size).reshape(-1, 1, 1, 1, 1).equals(arange(size).reshape(-1, 1, 1)), by_group, 0)
-    return by_group.reshape(groups // size, size * filters // groups, size * channels, math.prod(window))
+    return block_diagonal(weight.reshape(groups // size, size, filters // groups, channels, math.prod(window)))
 
 
 def _taps_per_block(window: Sequence[int], blocks: Blocks) -> int:
@@ -36,22 +35,14 @@ def _taps_per_block(window: Sequence[int], blocks: Blocks) -> int:
     return taps if channels and blocks.tiles * SLICE >= taps * channels else window[-1]
 
 
-def unrolled(
-    x: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-    dilation: Sequence[int],
-    groups: int,
-    blocks: Blocks,
-) -> Unrolled:
+def unrolled(x: Tensor, weight: Tensor, sweep: Sweep, blocks: Blocks) -> Unrolled:
     """A block has some taps of one core's channels. The cores take turns before the next taps come."""
-    window, weight = weight.shape[2:], _bundled(weight, groups)
+    window, weight = weight.shape[2:], _bundled(weight, sweep.groups)
     bundles, filters, channels, _ = weight.shape
     width = blocks.window_channels if blocks.window_channels and bundles == 1 else channels
     extra, cores, taps = -channels % width, -(-channels // width), _taps_per_block(window, blocks)
-    image = shaping.pad(x, [(0, 0), *padding, (0, extra)]).contiguous()
-    patches = shaping.windows(image, window, stride, dilation)
+    image = shaping.pad(x, [(0, 0), *sweep.padding, (0, extra)]).contiguous()
+    patches = shaping.windows(image, window, sweep.stride, sweep.dilation)
     positions = patches.shape[: x.ndim - 1]
     patches = patches.reshape(math.prod(positions), -1, taps, bundles, cores, width).permute(3, 0, 1, 4, 2, 5)
     weight = shaping.pad(weight, [(0, 0), (0, 0), (0, extra), (0, 0)]).reshape(bundles, filters, cores, width, -1, taps)

@@ -1,6 +1,7 @@
 """Attention: prefill, decode, paged and latent, and its backward pass."""
 
 import math
+from typing import Literal
 
 from ttbin.kernels import folding, shaping
 from ttbin.kernels.tensor import Tensor, apply, arange, full, maximum, where
@@ -9,8 +10,10 @@ from ttbin.ops.attending import Band, Scoring, attend, grouped_product, in_group
 from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import define
 from ttbin.ops.indices import checked
+from ttbin.ops.signature import Count, Size, Slot4D, Tensor4D
 
 _TUNING = ("program_config", "core_grid")
+MaskType = Literal["none", "causal", "arbitrary"]
 
 
 def _scale(query: Tensor, scale: float | None) -> float:
@@ -34,32 +37,30 @@ def _band(is_causal: bool, window: int | None) -> Band | None:
 @define("ttnn.scaled_dot_product_attention", ignoring=_TUNING)
 def prefill(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D,
     mask: Tensor | None = None,
     sink: Tensor | None = None,
     *,
     is_causal: bool = True,
     scale: float | None = None,
-    sliding_window_size: int | None = None,
+    sliding_window_size: Size | None = None,
 ) -> Tensor:
-    require_heads(query, key, value)
     scale, band = _scale(query, scale), _band(is_causal, sliding_window_size)
-    return attend(call, query, key, value, Scoring(scale, mask, None, band, _sink_logits(sink, query.shape[1], scale)))[
-        0
-    ]
+    scoring = Scoring(scale, mask, None, band, _sink_logits(sink, query.shape[1], scale))
+    return attend(call, query, key, value, scoring)[0]
 
 
 @define("ttnn.flash_mla_prefill")
 def latent_prefill(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor | None = None,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D | None = None,
     mask: Tensor | None = None,
     *,
-    head_dim_v: int,
+    head_dim_v: Count,
     is_causal: bool = True,
     scale: float | None = None,
 ) -> Tensor:
@@ -97,16 +98,16 @@ def _decode(
 @define("ttnn.scaled_dot_product_attention_decode", ignoring=_TUNING)
 def decode(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D,
     mask: Tensor | None = None,
     positions: Tensor | None = None,
     sink: Tensor | None = None,
     *,
     is_causal: bool = True,
     scale: float | None = None,
-    sliding_window_size: int | None = None,
+    sliding_window_size: Size | None = None,
 ) -> Tensor:
     last = _last_keys(call, positions, is_causal, query.shape[1], key.shape[2])
     return _decode(call, query, key, value, last, mask, sink, scale, sliding_window_size)
@@ -129,18 +130,18 @@ def _unpaged(call: Call, table: Tensor, last: Tensor, *caches: Tensor) -> list[T
 )
 def paged_decode(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor | None,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D | None,
     table: Tensor,
     mask: Tensor | None = None,
     positions: Tensor | None = None,
     sink: Tensor | None = None,
     *,
-    head_dim_v: int | None = None,
+    head_dim_v: Count | None = None,
     is_causal: bool = True,
     scale: float | None = None,
-    sliding_window_size: int | None = None,
+    sliding_window_size: Size | None = None,
 ) -> Tensor:
     last = _last_keys(call, positions, is_causal, query.shape[1], table.shape[1] * key.shape[2])
     caches = _unpaged(call, table, last, key, *([] if value is None else [value]))
@@ -149,7 +150,14 @@ def paged_decode(
 
 @define("ttnn.chunked_scaled_dot_product_attention", ignoring=_TUNING)
 def chunked_prefill(
-    call: Call, query: Tensor, key: Tensor, value: Tensor, table: Tensor, start: Tensor, *, scale: float | None = None
+    call: Call,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D,
+    table: Tensor,
+    start: Tensor,
+    *,
+    scale: float | None = None,
 ) -> Tensor:
     users, _, queries, _ = query.shape
     keys = table.shape[1] * key.shape[2]
@@ -160,21 +168,21 @@ def chunked_prefill(
 
 def _training_scoring(query: Tensor, mask: Tensor | None, mask_type: str, dropout_probability: float) -> Scoring:
     if dropout_probability:
-        raise ValueError("dropout_probability must be 0: the device's kernel has no dropout")
-    if mask_type not in ("none", "causal", "arbitrary") or (mask is not None and mask_type != "arbitrary"):
-        raise ValueError(f"mask_type is {mask_type!r}; it must be none, causal, or arbitrary if there is a mask")
+        raise ValueError("dropout_probability must be 0: tt-metal refuses any other too")
+    if mask is not None and mask_type != "arbitrary":
+        raise ValueError(f"it has a mask, so mask_type must be arbitrary, not {mask_type}")
     return Scoring(_scale(query, None), mask, band=_band(mask_type == "causal", None))
 
 
 @define("ttnn.sdpa_fw")
 def forward(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D,
     mask: Tensor | None = None,
     *,
-    mask_type: str = "causal",
+    mask_type: MaskType = "causal",
     dropout_probability: float = 0.0,
     return_intermediates: bool = False,
 ) -> list[Tensor]:
@@ -187,15 +195,15 @@ def forward(
 @define("ttnn.sdpa_bw")
 def backward(
     call: Call,
-    gradient: Tensor,
-    output: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    logarithm: Tensor,
+    gradient: Tensor4D,
+    output: Tensor4D,
+    query: Tensor4D,
+    key: Tensor4D,
+    value: Tensor4D,
+    logarithm: Tensor4D,
     mask: Tensor | None = None,
     *,
-    mask_type: str = "arbitrary",
+    mask_type: MaskType = "arbitrary",
     dropout_probability: float = 0.0,
 ) -> list[Tensor]:
     require_heads(query, key, value)
@@ -215,7 +223,13 @@ def backward(
 
 @define("ttnn.indexer_score_dsa", whole_mesh=True)
 def indexer_scores(
-    call: Call, query: Slot, key: Slot, gates: Slot, *, chunk_start_idx: int = 0, cluster_axis: int | None = None
+    call: Call,
+    query: Slot4D,
+    key: Slot4D,
+    gates: Slot,
+    *,
+    chunk_start_idx: Size = 0,
+    cluster_axis: Literal[0, 1] | None = None,
 ) -> list[Slot]:
     """Each device along `cluster_axis`, or else each of the mesh, holds the next stretch of the queries."""
     shards = []

@@ -1,26 +1,25 @@
-"""Functions of two or three broadcast operands."""
+"""Binarys of two or three broadcast operands."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from ttbin.kernels.tensor import Tensor, apply, maximum, minimum, where
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import DType
 from ttbin.ops import functions
-from ttbin.ops.arithmetic import arithmetic
+from ttbin.ops.arithmetic import Binary, arithmetic
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.spellings import modern
 
-Function = Callable[[Tensor, Tensor], Tensor]
 
-
-def _logical(function: Function) -> Function:
+def _logical(function: Binary) -> Binary:
     return lambda a, b: function(a.differs(0), b.differs(0))
 
 
-_FUNCTIONS: dict[str, Function] = {
+_FUNCTIONS: dict[str, Binary] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -46,7 +45,7 @@ _FUNCTIONS: dict[str, Function] = {
 }
 
 
-def _function(call: Call, name: str, fmod: bool) -> Function:
+def _function(call: Call, name: str, fmod: bool) -> Binary:
     if name == "divide":  # integers give a truncated quotient only if the result is an integer too
         return operator.truediv if call.result.dtype.is_float else partial(apply, "divide")
     if name == "remainder":
@@ -60,9 +59,9 @@ def binary(
     a: Tensor,
     b: Tensor,
     *,
-    activations: Sequence[Record] = (),
-    input_tensor_a_activations: Sequence[Record] = (),
-    input_tensor_b_activations: Sequence[Record] = (),
+    activations: Sequence[Record | str] = (),
+    input_tensor_a_activations: Sequence[Record | str] = (),
+    input_tensor_b_activations: Sequence[Record | str] = (),
     fmod: bool = False,
 ) -> Tensor:
     on, name = arithmetic(call), modern(call.op)[0].removeprefix("ttnn.")
@@ -87,7 +86,5 @@ def clamp_tensor(call: Call, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 @define("ttnn.gelu_bw")
-def gelu_backward(call: Call, gradient: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
-    if approximate not in ("none", "tanh"):
-        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+def gelu_backward(call: Call, gradient: Tensor, x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return gradient * (functions.gelu_slope(x) if approximate == "none" else functions.gelu_tanh_slope(x))

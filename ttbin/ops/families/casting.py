@@ -8,6 +8,7 @@ from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import clamp
 from ttbin.ops.numerics import converted, narrowed
+from ttbin.ops.signature import Count, Size
 from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.rounding import Rounding
 
@@ -37,7 +38,7 @@ def bitcast(call: Call, x: Tensor) -> Tensor:
 
 
 @define("ttnn.reduce_precision")
-def reduce_precision(call: Call, x: Tensor, *, exponent_bits: int, mantissa_bits: int) -> Tensor:
+def reduce_precision(call: Call, x: Tensor, *, exponent_bits: Count, mantissa_bits: Size) -> Tensor:
     return narrowed(x, exponent_bits, mantissa_bits)
 
 

@@ -12,6 +12,7 @@ from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import as_element
 from ttbin.ops.numerics import Numerics, held_as
+from ttbin.ops.signature import Size
 from ttbin.tensors.dtypes import dense_array, numpy_dtype
 from ttbin.tensors.rounding import Rounding
 
@@ -23,23 +24,23 @@ def _filled(call: Call, shape: Sequence[int] | None, value: float) -> Tensor:
 
 
 @define("ttnn.full")
-def filled(call: Call, *, fill_value: float, shape: Sequence[int] | None = None) -> Tensor:
+def filled(call: Call, *, fill_value: float, shape: Sequence[Size] | None = None) -> Tensor:
     return _filled(call, shape, fill_value)
 
 
 @define("ttnn.zeros", "ttnn.empty")
-def zeros(call: Call, *, shape: Sequence[int] | None = None) -> Tensor:
+def zeros(call: Call, *, shape: Sequence[Size] | None = None) -> Tensor:
     return _filled(call, shape, 0)
 
 
 @define("ttnn.ones")
-def ones(call: Call, *, shape: Sequence[int] | None = None) -> Tensor:
+def ones(call: Call, *, shape: Sequence[Size] | None = None) -> Tensor:
     return _filled(call, shape, 1)
 
 
 @define("ttnn.arange")
 def arange(call: Call, *, start: int, end: int, step: int) -> Tensor:
-    if len(range(start, end, step)) != call.result.size:
+    if not step or max(-((start - end) // step), 0) != call.result.size:
         raise ValueError(f"range({start}, {end}, {step}) does not fill {call.result}")
     require_memory(12 * call.result.size, f"a range of {call.result.size:,} values")
     call.rounding = Rounding.HOST

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.expert_weights import Projection, Ring
 from ttbin.ops.families.collectives import ROUTING
-from ttbin.ops.families.matmul import default_fidelity, product
+from ttbin.ops.families.matmul import product
 from ttbin.ops.families.routing import as_rows, checked_choices, combined, matches, sent_back
+from ttbin.ops.fidelities import default_fidelity
 from ttbin.ops.functions import sigmoid, silu
 from ttbin.ops.numerics import Fidelity
+from ttbin.ops.signature import Count, Size
 from ttbin.tensors.dtypes import BFLOAT16, Array
 from ttbin.tensors.rounding import Rounding
 
@@ -24,7 +27,7 @@ _END = -1  # of a list of tokens
 _COMBINE_CORES = (4, 3)  # how upstream's runtime shares a combine's tokens and their width among cores
 
 
-@define("ttnn.sparse_matmul", ignoring=("nnz",))
+@define("ttnn.sparse_matmul", ignoring=("nnz", "program_config"))
 def sparse_matmul(
     call: Call,
     a: Tensor,
@@ -33,12 +36,10 @@ def sparse_matmul(
     *,
     is_input_a_sparse: bool = False,
     is_input_b_sparse: bool = True,
-    program_config: Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
     """Blocks whose sparsity is zero are zeros. Unless `a` is sparse, each of its matrices meets each of `b`'s."""
-    fidelity = default_fidelity(call.operand(0).dtype, call.operand(1).dtype, program_config is not None)
-    multiply = partial(product, call, fidelity=fidelity.overridden_by(compute_config))
+    multiply = partial(product, call, fidelity=default_fidelity(call.op).overridden_by(compute_config))
     if is_input_a_sparse:
         y = multiply(a, b)
     elif is_input_b_sparse:
@@ -57,8 +58,8 @@ def prepare_gate_up(
     gate_bias: Tensor | None = None,
     up_bias: Tensor | None = None,
     *,
-    hidden_size: int,
-    intermediate_size: int,
+    hidden_size: Count,
+    intermediate_size: Count,
 ) -> Tensor:
     call.rounding, ring = Rounding.HOST, Ring.balanced(call.result.shape[0], hidden_size, intermediate_size)
     return ring.pack_gate_up([gate, up], [gate_bias, up_bias], call.result.shape)
@@ -66,7 +67,7 @@ def prepare_gate_up(
 
 @define("ttnn.prepare_moe_compute_w2_weights", ignoring=("bh_ring_size",))
 def prepare_down(
-    call: Call, down: Tensor, bias: Tensor | None = None, *, hidden_size: int, intermediate_size: int
+    call: Call, down: Tensor, bias: Tensor | None = None, *, hidden_size: Count, intermediate_size: Count
 ) -> Tensor:
     call.rounding, ring = Rounding.HOST, Ring.balanced(call.result.shape[0], hidden_size, intermediate_size)
     return ring.pack_down(down, bias, call.result.shape)
@@ -113,11 +114,11 @@ def moe_compute(
     destination: Slot | None = None,
     semaphore: None = None,
     *,
-    layer_id: int,
-    intermediate_size: int,
+    layer_id: Size,
+    intermediate_size: Count,
     has_bias: bool,
     cluster_axis: int,
-    activation_function: str = "silu",
+    activation_function: Literal["silu", "swiglu"] = "silu",
 ) -> list[Slot]:
     """Its result is not yet weighted by the scores."""
     ring = Ring.balanced(gate_up.on(0).shape[0], tokens.on(0).shape[-1], intermediate_size)
@@ -174,9 +175,9 @@ def moe_gpt(
     gate_up: Slot,
     down: Slot,
     *,
-    output_height_shard_dim: int = 4,
-    output_width_shard_dim: int = 3,
-    hidden_size: int = 2880,
+    output_height_shard_dim: Count = 4,
+    output_width_shard_dim: Count = 3,
+    hidden_size: Count = 2880,
 ) -> list[Slot]:
     """Its results are what `selective_reduce_combine` reads."""
     chosen = checked_choices(call, chosen, mapping, one_hot=False)
@@ -209,10 +210,10 @@ def selective_reduce_combine(
     token_lists: Slot,
     counts: Slot,
     *,
-    hidden_size: int,
-    batch_size: int,
-    seq_size: int,
-    select_experts_k: int,
+    hidden_size: Count,
+    batch_size: Count,
+    seq_size: Count,
+    select_experts_k: Count,
 ) -> list[Slot]:
     tokens, experts = batch_size * seq_size, token_lists.on(0).shape[0]
 

@@ -11,11 +11,12 @@ from ttbin.ops.definition import define
 from ttbin.ops.families.matmul import product
 from ttbin.ops.indices import checked
 from ttbin.ops.numerics import Fidelity
+from ttbin.ops.signature import Count, Size, Tensor4D
 
 
 def _in_heads(x: Tensor, counts: Sequence[int], groups: int = 1) -> list[Tensor]:
     """Cut the last dimension into parts of so many heads: [..., heads, width]. Each group has a share of every part."""
-    if min(counts) < 1 or x.shape[-1] % sum(counts) or any(count % groups for count in counts):
+    if x.shape[-1] % sum(counts) or any(count % groups for count in counts):
         raise ValueError(f"{x.shape[-1]} columns do not make {' + '.join(map(str, counts))} heads")
     heads, parts, start = x.reshape(*x.shape[:-1], groups, sum(counts) // groups, -1), [], 0
     for count in counts:
@@ -30,8 +31,8 @@ def split_heads(
     x: Tensor,
     key_value: Tensor | None = None,
     *,
-    num_heads: int,
-    num_kv_heads: int | None = None,
+    num_heads: Count,
+    num_kv_heads: Size | None = None,
     transpose_key: bool,
 ) -> list[Tensor]:
     """A sharded input has each key and value beside their queries; any other has all queries first."""
@@ -50,9 +51,9 @@ def split_heads_decode(
     x: Tensor,
     batch_offset: Tensor | None = None,
     *,
-    num_heads: int,
-    num_kv_heads: int | None = None,
-    slice_size: int | None = None,
+    num_heads: Count,
+    num_kv_heads: Size | None = None,
+    slice_size: Size | None = None,
 ) -> list[Tensor]:
     if (batch_offset is None) != (slice_size is None):
         raise ValueError("batch_offset and slice_size must be given together")
@@ -66,7 +67,7 @@ def split_heads_decode(
 
 
 @define("ttnn.concatenate_heads", "ttnn.nlp_concat_heads")
-def join_heads(call: Call, x: Tensor) -> Tensor:
+def join_heads(call: Call, x: Tensor4D) -> Tensor:
     rows = x.permute(0, 2, 1, 3)
     joined = rows.reshape(*rows.shape[:2], rows.shape[2] * rows.shape[3])
     return joined[:, None] if call.op.name == "ttnn.nlp_concat_heads" else joined
@@ -80,7 +81,7 @@ def _rows_as_declared(call: Call, y: Tensor) -> Tensor:
 
 
 @define("ttnn.nlp_concat_heads_decode")
-def join_heads_decode(call: Call, x: Tensor, *, num_heads: int) -> Tensor:
+def join_heads_decode(call: Call, x: Tensor4D, *, num_heads: Count) -> Tensor:
     steps, users, _, width = x.shape
     return _rows_as_declared(call, x[:, :, :num_heads].reshape(steps, 1, users, num_heads * width))
 

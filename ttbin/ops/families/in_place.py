@@ -10,6 +10,7 @@ from ttbin.model.tensor import DType
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.indices import checked
+from ttbin.ops.signature import Size, Slot4D
 from ttbin.tensors.dtypes import Array
 
 _SKIP = -1  # as a position or a page: write nothing
@@ -17,7 +18,7 @@ _SKIP = -1  # as a position or a page: write nothing
 
 def _update(call: Call, cache: Slot, x: Slot, write: Callable[..., Tensor], *others: Slot | None) -> list[Slot]:
     def written(cache: Tensor, x: Tensor, *others: Tensor | None) -> list[Tensor]:
-        if cache.ndim != 4 or x.ndim != 4 or cache.shape[-1] != x.shape[-1]:
+        if cache.shape[-1] != x.shape[-1]:
             raise ValueError(f"cannot write {list(x.shape)} into a cache of {list(cache.shape)}")
         stored = x if call.operand(1).dtype is call.operand(0).dtype else call.rounded(x, call.operand(0).dtype)
         return [write(cache, stored, *others)]
@@ -35,18 +36,18 @@ def _pages(pages: Array, cache: Array) -> Array:
 
 def _replaced(x: Tensor, part: Tensor, axis: int, start: int) -> Tensor:
     stop = start + part.shape[axis]
-    if start < 0 or stop > x.shape[axis]:
+    if stop > x.shape[axis]:
         raise ValueError(f"it writes {start} to {stop} of the {x.shape[axis]} that dimension {axis} of the cache has")
     return concat([x.narrow(axis, 0, start), part, x.narrow(axis, stop, None)], axis)
 
 
 @define("ttnn.fill_cache", whole_mesh=True)
-def fill_cache(call: Call, cache: Slot, prompt: Slot, *, batch_offset: int = 0) -> list[Slot]:
+def fill_cache(call: Call, cache: Slot4D, prompt: Slot4D, *, batch_offset: Size = 0) -> list[Slot]:
     """[users, heads, positions, width], both."""
 
     def write(cache: Tensor, prompt: Tensor) -> Tensor:
         users = cache[batch_offset : batch_offset + prompt.shape[0]]
-        if batch_offset < 0 or users.shape[0] < prompt.shape[0]:
+        if users.shape[0] < prompt.shape[0]:
             raise ValueError(f"the cache has no room for {prompt.shape[0]} users from {batch_offset} on")
         return _replaced(cache, _replaced(users, prompt, 2, 0), 0, batch_offset)
 
@@ -54,7 +55,7 @@ def fill_cache(call: Call, cache: Slot, prompt: Slot, *, batch_offset: int = 0) 
 
 
 @define("ttnn.update_cache", whole_mesh=True)
-def update_cache(call: Call, cache: Slot, tokens: Slot, position: Slot, *, batch_offset: int = 0) -> list[Slot]:
+def update_cache(call: Call, cache: Slot4D, tokens: Slot4D, position: Slot, *, batch_offset: Size = 0) -> list[Slot]:
     """Tokens are [1, heads, users, width]. The offset counts in whichever of the two has more users."""
 
     def write(cache: Tensor, tokens: Tensor, position: Tensor) -> Tensor:
@@ -74,7 +75,13 @@ def update_cache(call: Call, cache: Slot, tokens: Slot, position: Slot, *, batch
 
 @define("ttnn.paged_update_cache", whole_mesh=True)
 def paged_update_cache(
-    call: Call, cache: Slot, tokens: Slot, positions: Slot, page_table: Slot | None = None, *, share_cache: bool = False
+    call: Call,
+    cache: Slot4D,
+    tokens: Slot4D,
+    positions: Slot,
+    page_table: Slot | None = None,
+    *,
+    share_cache: bool = False,
 ) -> list[Slot]:
     """The cache is [pages, heads, positions, width], and tokens are [1, users, heads or more, width]."""
 
@@ -102,7 +109,9 @@ def paged_update_cache(
 
 
 @define("ttnn.paged_fill_cache", whole_mesh=True)
-def paged_fill_cache(call: Call, cache: Slot, prompt: Slot, page_table: Slot, users: Slot | None = None) -> list[Slot]:
+def paged_fill_cache(
+    call: Call, cache: Slot4D, prompt: Slot4D, page_table: Slot, users: Slot | None = None
+) -> list[Slot]:
     """The prompt is [users, heads, positions, width], and `users` says which rows of the page table are theirs."""
 
     def scatter(cache: Array, prompt: Array, table: Array, users: Array) -> list[Array]:

@@ -16,6 +16,7 @@ from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import clamp
 from ttbin.ops.indices import (
+    Combining,
     checked,
     combine_rows,
     flat_positions,
@@ -23,6 +24,7 @@ from ttbin.ops.indices import (
     require_addressable,
     take_along,
 )
+from ttbin.ops.signature import Count, Size
 from ttbin.tensors.dtypes import Array
 
 
@@ -68,7 +70,7 @@ def gather(call: Call, x: Tensor, indices: Tensor, *, dim: int) -> Tensor:
 
 @define("ttnn.scatter", ignoring=("cq_id",))
 def scatter(
-    call: Call, x: Tensor, indices: Tensor, source: Tensor, *, dim: int, scatter_reduce_type: str = "invalid"
+    call: Call, x: Tensor, indices: Tensor, source: Tensor, *, dim: int, scatter_reduce_type: Combining = "invalid"
 ) -> Tensor:
     axis = normalize_axis_index(dim, x.ndim)
     positions = flat_positions(checked(call, indices, x.shape[axis]), axis, x.shape)
@@ -86,22 +88,24 @@ def scatter(
 
 
 @define("ttnn.slice_dynamic")
-def slice_dynamic(call: Call, x: Tensor, begins: Tensor, ends: Tensor, *, step: Sequence[int] = ()) -> Tensor:
-    """The result's shape is static, so `ends` has nothing to add."""
+def slice_dynamic(
+    call: Call, x: Tensor, begins: Tensor, ends: Tensor, *, step: Sequence[Count] | None = None
+) -> Tensor:
     shape, steps = call.result.shape, step or [1] * x.ndim
-    if not begins.size == ends.size == len(steps) == len(shape) == x.ndim or min(steps, default=1) < 1:
-        raise ValueError(f"begins, ends and a positive step must each have {x.ndim} entries")
+    if not begins.size == ends.size == len(steps) == len(shape) == x.ndim:
+        raise ValueError(f"begins, ends, step and the result's shape must each have {x.ndim} entries")
     extents = [max((count - 1) * hop + 1, 0) for count, hop in zip(shape, steps, strict=True)]
     call.indexes(begins, min((size - extent + 1 for size, extent in zip(x.shape, extents, strict=True)), default=1))
 
-    def cut(values: Array, begins: Array) -> list[Array]:
-        starts = [begin + size if begin < 0 else begin for begin, size in zip(begins.tolist(), x.shape, strict=True)]
-        stops = np.add(starts, extents)
-        if min(starts, default=0) < 0 or any(stops > x.shape):
-            raise ValueError(f"a slice of {list(shape)} at {begins.tolist()} reaches outside {list(x.shape)}")
-        return [values[tuple(map(slice, starts, stops, steps))]]
+    def cut(values: Array, begins: Array, ends: Array) -> list[Array]:
+        part = values[tuple(map(slice, begins.tolist(), ends.tolist(), steps))]
+        if part.shape != shape:
+            found = f"from {begins.tolist()} to {ends.tolist()} of {list(x.shape)} is {list(part.shape)}"
+            raise ValueError(f"the slice {found}, but the binary declares {list(shape)}")
+        return [part]
 
-    return call.on_host(cut, x, begins.astype(DType.INT32).reshape(x.ndim), results=[(shape, x.dtype)])[0]
+    bounds = (each.astype(DType.INT32).reshape(x.ndim) for each in (begins, ends))
+    return call.on_host(cut, x, *bounds, results=[(shape, x.dtype)])[0]
 
 
 class _Blocks:
@@ -109,7 +113,7 @@ class _Blocks:
 
     def __init__(self, call: Call, table: Tensor, starts: Tensor, sizes: Sequence[int], windows: Sequence[int]) -> None:
         room = [size - window for size, window in zip(sizes, windows, strict=False)]
-        if not (starts.ndim == 3 and starts.shape[1] == len(sizes) == len(windows) and min(*room, *windows) >= 0):
+        if not (starts.ndim == 3 and starts.shape[1] == len(sizes) == len(windows) and min(room, default=-1) >= 0):
             raise ValueError(f"starts of {list(starts.shape)} do not place windows of {windows} in sizes of {sizes}")
         call.indexes(starts, min(room) + 1)
         batch, per_batch = table.shape[0], math.prod(sizes)
@@ -146,8 +150,8 @@ def rows_gather(
     table: Tensor,
     starts: Tensor,
     *,
-    sizes: Sequence[int],
-    windows: Sequence[int],
+    sizes: Sequence[Size],
+    windows: Sequence[Size],
     fill_out_of_bounds: bool = False,
 ) -> Tensor:
     """A start that is out of bounds is clamped, or else selects zeros."""
@@ -165,9 +169,9 @@ def rows_scatter(
     starts: Tensor,
     updates: Tensor,
     *,
-    sizes: Sequence[int],
-    windows: Sequence[int],
-    reduce: str = "invalid",
+    sizes: Sequence[Size],
+    windows: Sequence[Size],
+    reduce: Combining = "invalid",
 ) -> Tensor:
     """A block that is out of bounds is skipped."""
     blocks = _Blocks(call, table, starts, sizes, windows)

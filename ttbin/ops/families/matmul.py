@@ -3,6 +3,7 @@
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import DType
+from ttbin.ops import fidelities
 from ttbin.ops.arithmetic import arithmetic
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
@@ -31,12 +32,11 @@ def linear(
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
-    activation: str | None = None,
+    activation: str | Record | None = None,
     matmul_program_config: Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
-    fidelity = default_fidelity(call.operand(0).dtype, call.operand(1).dtype, matmul_program_config is not None)
-    fidelity = fidelity.overridden_by(compute_config)
+    fidelity = fidelities.default_fidelity(call.op).overridden_by(compute_config)
     on, (a, b) = arithmetic(call, fidelity), fidelity.cut(a, b, call.numerics)
     a = a.swapaxes(-1, -2) if transpose_a and a.ndim > 1 else a
     b = b.swapaxes(-1, -2) if transpose_b and b.ndim > 1 else b

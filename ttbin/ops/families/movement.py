@@ -8,6 +8,7 @@ from ttbin.model import geometry
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import as_element
+from ttbin.ops.signature import Size
 
 
 @define("ttnn.reshape")
@@ -36,16 +37,16 @@ def concat(call: Call, first: Tensor, *others: Tensor, dim: int) -> Tensor:
 
 
 @define("ttnn.repeat")
-def repeat(call: Call, x: Tensor, *, repeat_dims: Sequence[int]) -> Tensor:
+def repeat(call: Call, x: Tensor, *, repeat_dims: Sequence[Size]) -> Tensor:
     shape, repeats = geometry.of_one_rank(x.shape, repeat_dims)
     return shaping.tile(x.reshape(*shape), repeats)
 
 
 @define("ttnn.repeat_interleave")
-def repeat_interleave(call: Call, x: Tensor, *, repeats: int, dim: int) -> Tensor:
+def repeat_interleave(call: Call, x: Tensor, *, repeats: Size, dim: int) -> Tensor:
     return shaping.repeat(x, repeats, dim)
 
 
 @define("ttnn.pad", ignoring=("use_multicore",))
-def pad(call: Call, x: Tensor, *, padding: Sequence[int], value: float) -> Tensor:
+def pad(call: Call, x: Tensor, *, padding: Sequence[Size], value: float) -> Tensor:
     return shaping.pad(x, geometry.pad_widths(x.shape, padding), as_element(value, x))

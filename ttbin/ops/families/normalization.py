@@ -6,11 +6,11 @@ from ttbin.kernels.folding import fold, mean
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import DType
-from ttbin.ops.arithmetic import FLOAT32, Arithmetic, arithmetic
+from ttbin.ops.arithmetic import FLOAT32, Arithmetic, configured
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.functions import rsqrt
-from ttbin.ops.numerics import Fidelity
+from ttbin.ops.signature import Count
 
 
 def softmax(x: Tensor, axis: int, on: Arithmetic = FLOAT32, narrow: bool = False) -> Tensor:
@@ -34,11 +34,6 @@ def normalized(x: Tensor, epsilon: float, centred: bool, on: Arithmetic) -> Tens
     return on.multiply(x, on.rsqrt(on.add(on.row_mean(squares), epsilon)))
 
 
-def _for_norm(call: Call, compute_config: Record | None) -> Arithmetic:
-    is_layer_norm = call.op.name == "ttnn.layer_norm"
-    return arithmetic(call, Fidelity(4, is_layer_norm, approximate=not is_layer_norm).overridden_by(compute_config))
-
-
 def affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, on: Arithmetic = FLOAT32) -> Tensor:
     """With an entry for each index of the last dimension, which ttnn may hold in rows of 32."""
 
@@ -54,8 +49,7 @@ def affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, on: Arithmetic
 
 @define("ttnn.softmax", ignoring=("numericStable",))
 def softmax_op(call: Call, x: Tensor, *, dimension: int, compute_config: Record | None = None) -> Tensor:
-    is_narrow = call.operand(0).dtype is not DType.FLOAT32
-    on = arithmetic(call, Fidelity(4, fp32_accumulator=True, approximate=is_narrow).overridden_by(compute_config))
+    on, is_narrow = configured(call, compute_config), call.operand(0).dtype is not DType.FLOAT32
     y = softmax(x, dimension, on, is_narrow and compute_config is None) if x.ndim else softmax(x[None], 0)[0]
     return on.packed(y)
 
@@ -70,7 +64,7 @@ def row_norm(
     epsilon: float = 1e-12,
     compute_config: Record | None = None,
 ) -> Tensor:
-    on = _for_norm(call, compute_config)
+    on = configured(call, compute_config)
     return on.packed(affine(normalized(x, epsilon, call.op.name == "ttnn.layer_norm", on), weight, bias, on))
 
 
@@ -85,7 +79,7 @@ def residual_rms_norm(
     compute_config: Record | None = None,
 ) -> list[Tensor]:
     """The libtt fork's: the norm of the sum, and the sum."""
-    on = _for_norm(call, compute_config)
+    on = configured(call, compute_config)
     total = call.rounded(on.add(x, residual), call.op.results[-1].dtype)
     return [on.packed(affine(normalized(total, epsilon, False, on), weight, None, on)), total]
 
@@ -99,10 +93,10 @@ def activated_rms_norm(
     residual: Tensor | None = None,
     *,
     epsilon: float = 1e-5,
-    activation: str | None = None,
+    activation: str | Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
-    on = _for_norm(call, compute_config)
+    on = configured(call, compute_config)
     x = x if residual is None else on.add(x, residual)
     return on.packed(on.activated(affine(normalized(x, epsilon, False, on), weight, bias, on), [activation]))
 
@@ -115,10 +109,10 @@ def group_norm(
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    num_groups: int,
+    num_groups: Count,
     epsilon: float = 1e-12,
 ) -> Tensor:
-    if x.ndim < 2 or num_groups < 1 or x.shape[-1] % num_groups:
+    if x.ndim < 2 or x.shape[-1] % num_groups:
         raise ValueError(f"the channels of {list(x.shape)} do not make {num_groups} groups")
     pixels = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1])
 

@@ -2,28 +2,28 @@
 
 import math
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Literal
 
 from ttbin.kernels import folding, shaping
-from ttbin.kernels.tensor import Tensor, arange, constant, where
+from ttbin.kernels.tensor import Operand, Tensor, arange, maximum, where
 from ttbin.model.geometry import Slide, sides, slides
+from ttbin.model.tensor import DType
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.families.convolution import as_declared, edges_repeated
 from ttbin.ops.families.reduction import first_at
 from ttbin.ops.functions import as_element
 from ttbin.ops.indices import require_addressable
-from ttbin.tensors.dtypes import Array
+from ttbin.ops.signature import Count, Size, Tensor4D
 
 _WINDOW = (3, 4)  # the axes of `shaping.windows` that run within one window
 
 
-def _terms(axis: Slide, count_padding: bool) -> Array:
+def _terms(axis: Slide, count_padding: bool) -> Tensor:
     """How many elements each window averages. What `ceil_mode` adds never counts."""
-    taps = np.add.outer(np.arange(axis.count) * axis.stride - axis.before, np.arange(axis.window) * axis.dilation)
-    low, high = (-axis.before, axis.size + axis.after) if count_padding else (0, axis.size)
-    return np.asarray(((taps >= low) & (taps < high)).sum(1))
+    low, high = (0, axis.before + axis.size + axis.after) if count_padding else (axis.before, axis.before + axis.size)
+    taps = (arange(axis.count) * axis.stride)[:, None] + arange(axis.window) * axis.dilation
+    return folding.fold("add", (taps >= low) & (taps < high), 1, in_order=True)
 
 
 def _patches(image: Tensor, axes: Sequence[Slide], border: float) -> Tensor:
@@ -42,17 +42,17 @@ def pool(
     call: Call,
     x: Tensor,
     *,
-    batch_size: int,
-    input_height: int,
-    input_width: int,
-    channels: int,
-    kernel_size: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int] = (1, 1),
+    batch_size: Size,
+    input_height: Count,
+    input_width: Count,
+    channels: Size,
+    kernel_size: Sequence[Count],
+    stride: Sequence[Count],
+    padding: Sequence[Size],
+    dilation: Sequence[Count] = (1, 1),
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    divisor_override: int = 0,
+    divisor_override: int | None = None,
 ) -> list[Tensor]:
     """An index counts pixels within its own image, as PyTorch's does."""
     image = x.reshape(batch_size, input_height, input_width, channels)
@@ -61,8 +61,10 @@ def pool(
         raise ValueError(f"its windows make {axes[0].count}x{axes[1].count} pixels, which is not {call.result}")
     if call.op.name == "ttnn.avg_pool2d":
         sums = as_declared(call, folding.fold("add", _patches(image, axes, 0), _WINDOW, in_order=True))
-        terms = np.outer(*(_terms(axis, count_include_pad) for axis in axes)).reshape(-1, 1).clip(1).astype(np.float32)
-        divisor = divisor_override or (float(terms[0, 0]) if terms.min() == terms.max() else constant(terms))
+        divisor: Operand = divisor_override or math.prod(kernel_size)
+        if not divisor_override and (ceil_mode or (any(padding) and not count_include_pad)):
+            down, across = (_terms(axis, count_include_pad) for axis in axes)
+            divisor = maximum(down[:, None] * across, 1).astype(DType.FLOAT32).reshape(-1, 1)
         return [(sums.reshape(batch_size, -1, channels) / divisor).reshape(*sums.shape)]
     patches = _patches(image, axes, -math.inf)
     results = [folding.fold("maximum", patches, _WINDOW, keepdims=True, in_order=True)]
@@ -73,33 +75,30 @@ def pool(
     return [as_declared(call, result[:, :, :, 0, 0]) for result in results]
 
 
-def _require_image(x: Tensor) -> None:
-    if x.ndim != 4:
-        raise ValueError(f"it takes [batch, height, width, channels], not {list(x.shape)}")
-
-
 @define("ttnn.global_avg_pool2d")
-def global_average(call: Call, x: Tensor) -> Tensor:
-    _require_image(x)
+def global_average(call: Call, x: Tensor4D) -> Tensor:
     return folding.mean(x, (1, 2), keepdims=True)
 
 
 def _interpolated(edged: Tensor, scale: int, axis: int) -> Tensor:
     """Linearly between the centres of pixels: PyTorch's `align_corners=False`. The edges are only neighbours."""
     lines = edged.reshape(math.prod(edged.shape[:axis]), edged.shape[axis], 1, -1)
-    offsets = constant(((np.arange(scale) + 0.5) / scale - 0.5).astype(np.float32))[:, None]
+    offsets = ((arange(scale) + 0.5) / scale - 0.5)[:, None]
     y = lines[:, 1:-1] * (1.0 - abs(offsets)) + where(offsets < 0, lines[:, :-2], lines[:, 2:]) * abs(offsets)
     return y.reshape(*edged.shape[:axis], -1, *edged.shape[axis + 1 :])
 
 
 @define("ttnn.upsample")
-def upsample(call: Call, x: Tensor, *, scale_factor: int | Sequence[int], mode: str = "nearest") -> Tensor:
-    _require_image(x)
+def upsample(
+    call: Call,
+    x: Tensor4D,
+    *,
+    scale_factor: Count | tuple[Count, Count],
+    mode: Literal["nearest", "bilinear"] = "nearest",
+) -> Tensor:
     rows, columns = (scale_factor, scale_factor) if isinstance(scale_factor, int) else scale_factor
     if (x.shape[1] * rows, x.shape[2] * columns) != call.result.shape[1:3]:
         raise ValueError(f"{list(x.shape)} scaled by {scale_factor} is not the declared {list(call.result.shape)}")
-    if mode not in ("nearest", "bilinear"):
-        raise ValueError(f"mode must be 'nearest' or 'bilinear', not {mode!r}")
     if mode == "nearest":
         return shaping.repeat(shaping.repeat(x, columns, 2), rows, 1)
     return _interpolated(_interpolated(edges_repeated(x, (1, 1)), columns, 2), rows, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -9,12 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from ttbin.kernels import folding, shaping
 from ttbin.kernels.tensor import Tensor, arange, where
 from ttbin.model.attributes import Record
-from ttbin.ops.arithmetic import arithmetic
+from ttbin.ops.arithmetic import configured
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import is_nan
 from ttbin.ops.indices import require_addressable
-from ttbin.ops.numerics import Fidelity
 
 _FOLDS = {
     "ttnn.prod": "multiply",
@@ -47,7 +47,7 @@ def fold(call: Call, x: Tensor, *, keep_dim: bool, dim_arg: int | Sequence[int] 
 def total(
     call: Call, x: Tensor, *, keep_dim: bool, dim_arg: int | Sequence[int] = (), compute_config: Record | None = None
 ) -> Tensor:
-    on = arithmetic(call, Fidelity(4, fp32_accumulator=True).overridden_by(compute_config))
+    on = configured(call, compute_config)
     return _as_declared(call, on.reduced(x, _axes(x, dim_arg), keep_dim, average=call.op.name != "ttnn.sum"))
 
 
@@ -72,9 +72,14 @@ def argmax(call: Call, x: Tensor, *, dim: int | None = None, keep_dim: bool = Fa
 
 
 @define("ttnn.cumulative")
-def scan(call: Call, x: Tensor, *, dim: int, reduction: str, reverse: bool = False) -> Tensor:
-    if reduction not in (*_SCANS, "logsumexp"):
-        raise ValueError(f"the reduction {reduction!r} is not supported")
+def scan(
+    call: Call,
+    x: Tensor,
+    *,
+    dim: int,
+    reduction: Literal["sum", "prod", "max", "min", "logsumexp"],
+    reverse: bool = False,
+) -> Tensor:
     if x.ndim == 0:
         return x
     axis = normalize_axis_index(dim, x.ndim)

@@ -6,6 +6,7 @@ Rows that no token reaches are undefined on a card, and zeros here.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.families.collectives import in_groups
 from ttbin.ops.indices import checked
+from ttbin.ops.signature import Count, Slot4D
 from ttbin.tensors.dtypes import Array
 
 
@@ -81,7 +83,7 @@ def _results(call: Call, results: Sequence[Sequence[Tensor]], leading: Sequence[
 
 @define("ttnn.all_to_all_dispatch", whole_mesh=True)
 def dispatch(
-    call: Call, tokens: Slot, chosen: Slot, mapping: Slot, *, num_devices: int, cluster_axis: int
+    call: Call, tokens: Slot, chosen: Slot, mapping: Slot, *, num_devices: Count, cluster_axis: int
 ) -> list[Slot]:
     chosen = checked_choices(call, chosen, mapping, one_hot=True)
     batch = tokens.on(0).shape[0] * num_devices
@@ -97,7 +99,7 @@ def dispatch_with_scores(
     scores: Slot,
     mapping: Slot,
     *buffers: Slot | None,
-    num_devices: int,
+    num_devices: Count,
     cluster_axis: int,
 ) -> list[Slot]:
     chosen = checked_choices(call, chosen, mapping, one_hot=False)
@@ -152,7 +154,7 @@ def combined(call: Call, outputs: Slot, chosen: Slot, mapping: Slot, axis: int, 
 
 @define("ttnn.all_to_all_combine", ignoring=("num_devices", "num_experts_per_tok"), whole_mesh=True)
 def combine(
-    call: Call, outputs: Slot, chosen: Slot, mapping: Slot, *, cluster_axis: int, output_shard_dim: int = 2
+    call: Call, outputs: Slot, chosen: Slot4D, mapping: Slot, *, cluster_axis: int, output_shard_dim: Literal[1, 2] = 2
 ) -> list[Slot]:
     """As in the kernel, each device gets a run of tokens whichever dimension shrinks."""
     _, batch, length, choices = chosen.on(0).shape
@@ -162,11 +164,11 @@ def combine(
 
 
 @define("ttnn.moe_expert_token_remap", whole_mesh=True)
-def remap(call: Call, scores: Slot, mapping: Slot, chosen: Slot, *, reduction_size: int) -> list[Slot]:
+def remap(call: Call, scores: Slot, mapping: Slot, chosen: Slot4D, *, reduction_size: Count) -> list[Slot]:
     """Each token's scores for the device's own experts, and which of these any token in a block has chosen."""
     chosen = checked_choices(call, chosen, mapping, one_hot=True)
     _, batch, length, _ = chosen.on(0).shape
-    experts, blocks = mapping.on(0).shape[-2] // call.devices, -(-batch * length // reduction_size)
+    experts, blocks = mapping.on(0).shape[-2] // mapping.on(0).shape[-1], -(-batch * length // reduction_size)
 
     def localize(device: int, scores: Array, mapping: Array, chosen: Array) -> list[Array]:
         own = experts_on(mapping, device, one_hot=True)[:experts]

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.model.attributes import Attribute
+from ttbin.model.program import Op
 from ttbin.model.system import Chip
 from ttbin.model.tensor import MemoryConfig, TensorSpec
 from ttbin.ops.footprints import attention, elementwise, general, layout, matmul, movement, normalization, reduction
 from ttbin.ops.footprints.script import Footprint, L1State, Rule, Script, Tensor
+from ttbin.ops.spellings import modern
 
 _FAMILIES = general, attention, elementwise, layout, matmul, movement, normalization, reduction
 RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
@@ -22,6 +24,12 @@ def _with_windows(script: Script) -> Sequence[Tensor | None]:
 
 _WINDOW_OPS = "conv1d conv2d conv_transpose2d avg_pool2d max_pool2d max_pool2d_with_indices"
 RULES |= {f"ttnn.{name}": _with_windows for name in _WINDOW_OPS.split()}
+
+
+def footprint_of(chip: Chip, l1: L1State, op: Op) -> Footprint:
+    name, attributes = modern(op)
+    operands, results = ([v.type for v in side if not isinstance(v.type, str)] for side in (op.operands, op.results))
+    return footprint(chip, l1, name, operands, results, attributes)
 
 
 def footprint(

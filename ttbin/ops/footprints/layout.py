@@ -187,7 +187,9 @@ def _on_device(rule: Rule) -> Rule:
 
 _convert = _on_device(lambda script: [convert(script, script.operands[0], script.results[0])])
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("ttnn.to_layout", "ttnn.to_device", "ttnn.to_memory_config", "ttnn.to_dtype"), _convert),
+    **dict.fromkeys(
+        ("ttnn.to_layout", "ttnn.to_device", "ttnn.to_memory_config", "ttnn.to_tensor_spec", "ttnn.to_dtype"), _convert
+    ),
     "ttnn.typecast": _on_device(
         lambda script: [typecast(script, script.operands[0], script.results[0].dtype, script.results[0].memory)]
     ),
