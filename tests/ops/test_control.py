@@ -1,4 +1,5 @@
 import _thread
+import itertools
 import threading
 
 import numpy as np
@@ -10,7 +11,6 @@ from tests.programs import spec
 from ttbin.kernels.tensor import constant
 from ttbin.model.attributes import Record
 from ttbin.ops.call import Slot
-from ttbin.ops.families import control
 from ttbin.runtime.lowering import Lowering, Observer
 from ttbin.runtime.options import Options
 from ttbin.runtime.plan import Plan, Supply
@@ -94,7 +94,9 @@ def test_what_a_loop_does_not_change_is_not_computed_on_each_trip(static, negati
 
 def test_an_observer_sees_every_trip_in_order():
     binary, counter = powers(), Counter(effect=True)
-    Plan(binary, binary.programs[0], Options(), [Supply()] * 3, observers=[counter]).run([X, SHIFT, scalar(3)], None)
+    plan = Plan(binary, binary.programs[0], Options(), [Supply()] * 3, observers=[counter])
+    plan.prepare([])
+    plan.run([X, SHIFT, scalar(3)], None)
     assert [entry[0] for entry in counter.seen] == ["ttnn.neg", "ttnn.matmul"] * 3
     assert_equal([entry[1] for entry in counter.seen[1::2]], [power(SHIFT, n) for n in (1, 2, 3)])
 
@@ -140,10 +142,28 @@ def test_loops_that_go_on_too_long_are_stopped(monkeypatch):
         ttbin.run(powers(step=0), [X, SHIFT, scalar(2)])
     with pytest.raises(ttbin.Error, match="would never end"):
         ttbin.run(countdown(0), [scalar(1), scalar(0)])
-    monkeypatch.setattr(control, "MOST_TRIPS", 50)
+    monkeypatch.setattr("ttbin.ops.trips.MOST_TRIPS", 50)
     assert ttbin.run(countdown(-1), [scalar(50), scalar(0)])[1] == 50
     with pytest.raises(ttbin.Error, match="has not ended within"):
         ttbin.run(countdown(-1), [scalar(51), scalar(0)])
+
+
+def test_the_trips_of_nested_loops_are_counted_together():
+    binary = nested(3, lambda caller, callee, x: loop(caller, callee, [x], limit=900_000))
+    with pytest.raises(ttbin.Error, match="810,000,000,000 trips with the loops around it"):
+        ttbin.run(binary, [scalar(0)])
+
+
+def test_loops_are_stopped_by_the_time_that_they_take(monkeypatch):
+    monkeypatch.setattr("ttbin.ops.trips.thread_time", itertools.count().__next__)  # a second for each trip
+    with ttbin.Session(countdown(-1)) as session:
+        with pytest.raises(ttbin.Error, match=r"condition still holds after 5.\d+ s.*--while-seconds"):
+            session.run([scalar(10), scalar(0)])
+        assert session.run([scalar(3), scalar(0)])[1] == 3
+    assert ttbin.run(countdown(-1), [scalar(10), scalar(0)], while_seconds=20)[1] == 10
+    assert_equal(ttbin.run(powers(), [X, SHIFT, scalar(30)]), [power(SHIFT, 30)])
+    with pytest.raises(ttbin.Error, match="its 5,000 trips would take 5,000 s"):
+        ttbin.run(powers(), [X, SHIFT, scalar(5000)])
 
 
 def test_a_session_works_after_its_loop_is_interrupted():

@@ -1,7 +1,6 @@
 """Functions that run as graphs of their own, inside one host call: the bodies of loops, and branches."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +45,14 @@ class _Graph:
 
     def __init__(self, context: Context, inputs: list[Tensor], outputs: list[Tensor], effects: list[Node]) -> None:
         self._context, self._parts = context, (inputs, outputs, effects)
+        self._executable: Executable | None = None
         self.is_prepared = False
 
-    @cached_property
+    @property
     def executable(self) -> Executable:
-        return self._context.compile(*self._parts)
+        # Not a `cached_property`, whose lock in Python 3.11 would stay held in a child forked while this compiles.
+        self._executable = self._executable or self._context.compile(*self._parts)
+        return self._executable
 
     def bound(self, changing: Sequence[Array], fixed: Sequence[Array]) -> Runnable:
         def run(state: Sequence[Array]) -> list[Array]:

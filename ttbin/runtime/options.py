@@ -34,6 +34,7 @@ class Options:
     loops: int = 1
     threads: int | None = None
     fuse: bool = True
+    while_seconds: float | None = None  # cap on one of the program's own loops; the default grows with its size
     progress: Callable[[str, float], None] | None = None  # is told what is being done, and how far it is from 0 to 1
 
     inputs: StrPath | Sequence[Any] | None = None
@@ -127,7 +128,8 @@ NAMES = tuple(field.name for field in fields(Options))
 _CHOICES: dict[str, type[StrEnum]] = {"numerics": Numerics, "init": Init}
 _LEAST = dict.fromkeys(("program_index", "seed", "l1_small_size", "golden_diff_topk"), 0)
 _LEAST |= dict.fromkeys(("loops", "threads", "cpu_library_mib", "ones_density", "jobs"), 1)
-_RANGES = {"pcc": (-1, 1), "atol": (0, math.inf), "rtol": (0, math.inf), "cpu_library_seconds": (0.001, math.inf)}
+_RANGES: dict[str, tuple[float, float]] = {"pcc": (-1, 1), "atol": (0, math.inf), "rtol": (0, math.inf)}
+_RANGES |= dict.fromkeys(("cpu_library_seconds", "while_seconds"), (0.001, math.inf))
 
 
 def paths_among(given: Any) -> Sequence[StrPath]:

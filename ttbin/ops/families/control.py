@@ -1,6 +1,6 @@
 """Ops that run other functions of the binary: calls, loops and branches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +10,9 @@ from ttbin.model.tensor import DType
 from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import define
 from ttbin.ops.nesting import Leaders, Lowered, Nest, Runnable, leaders_of, packed, unpacked
+from ttbin.ops.trips import Trips
 from ttbin.tensors.dtypes import Array
 
-MOST_TRIPS = 1_000_000  # of one loop, each time that it is entered
-_TOO_LONG = f"the limit of {MOST_TRIPS:,} trips"
 Bound = int | Mapping[str, Any] | None  # a constant, or a constant and the operand that replaces it
 
 
@@ -63,14 +62,7 @@ def _trip_count(initial: float, limit: float, step: float) -> int:
         return 0
     if step <= 0:
         raise ValueError(f"it counts from {initial} to {limit} in steps of {step}")
-    if (trips := int(-((initial - limit) // step))) > MOST_TRIPS:
-        raise ValueError(f"it has {trips:,} trips, which is past {_TOO_LONG}")
-    return trips
-
-
-def _trips() -> Iterator[int]:
-    yield from range(MOST_TRIPS + 1)
-    raise ValueError(f"it has not ended within {_TOO_LONG}")
+    return int(-((initial - limit) // step))
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,11 +81,12 @@ class _Loop:
             return [slot for slot in call.context.lower(call.context.function(name), state) if slot]
 
         counted = [_agreed(call, bound, [*state, *self.bounds]) for bound in self.bounds]
-        for _ in _trips() if self.condition else range(_trip_count(*counted)):
-            if self.condition and not _agreed(call, run(self.condition)[0], state):
-                break
-            for position, slot in zip(self.targets, run(self.body), strict=True):
-                state[position] = slot
+        with call.context.trips.of_a_loop(None if self.condition else _trip_count(*counted)) as trips:
+            for _ in trips:
+                if self.condition and not _agreed(call, run(self.condition)[0], state):
+                    break
+                for position, slot in zip(self.targets, run(self.body), strict=True):
+                    state[position] = slot
         return [state[position] for position in self.targets]
 
     def _lowered(self, carried: Mapping[int, Leaders], observed: bool) -> tuple[Nest, Lowered, Lowered | None]:
@@ -133,7 +126,7 @@ class _Loop:
         deciding = leaders_of(self.call.devices, *(test.outputs if test else self.bounds))
         graphs = [(following, body.effects), *([(_scalars(test.outputs[0], deciding), test.effects)] if test else [])]
         bounds = [tensor for bound in self.bounds for tensor in _scalars(bound, deciding)]
-        results = nest.run(partial(_repeat, _owners(deciding, carried)), graphs, bounds)
+        results = nest.run(partial(_repeat, self.call.context.trips, _owners(deciding, carried)), graphs, bounds)
         for fed in (results, nest.state(nest.stand_ins)):
             self.call.context.links += zip(fed, following, strict=True)
         final = dict(enumerate(self.operands)) | _slots(results, carried)
@@ -152,22 +145,25 @@ def _slots(tensors: Sequence[Tensor], sharing: Mapping[int, Leaders]) -> dict[in
     return {key: unpacked(lambda _: next(remaining), leaders) for key, leaders in sharing.items()}
 
 
-def _repeat(owners: Sequence[int], graphs: list[Runnable], state: list[Array], bounds: list[Array]) -> list[Array]:
+def _repeat(
+    limits: Trips, owners: Sequence[int], graphs: list[Runnable], state: list[Array], bounds: list[Array]
+) -> list[Array]:
     """`owners` has the decision that each array of the state follows: devices may leave a loop at different trips."""
     body, *condition = graphs
     numbers, deciders = [bound.item() for bound in bounds], len(bounds) // 3
     counts = [_trip_count(*numbers[decider::deciders]) for decider in range(deciders)]
-    for trip in _trips():
-        goes_on = [bool(each.item()) for each in condition[0](state)] if condition else [trip < n for n in counts]
-        if not any(goes_on):
-            break
-        following = body(state)
-        if not all(goes_on):
-            following = [new if goes_on[at] else old for at, old, new in zip(owners, state, following, strict=True)]
-        checks_now = condition and trip >= 16 and not trip & (trip - 1)
-        if checks_now and all(old.tobytes() == new.tobytes() for old, new in zip(state, following, strict=True)):
-            raise ValueError("it would never end: its condition holds, and its body changes nothing")
-        state = following
+    with limits.of_a_loop(None if condition else max(counts)) as trips:
+        for trip in trips:
+            goes_on = [bool(each.item()) for each in condition[0](state)] if condition else [trip < n for n in counts]
+            if not any(goes_on):
+                break
+            following = body(state)
+            if not all(goes_on):
+                following = [new if goes_on[at] else old for at, old, new in zip(owners, state, following, strict=True)]
+            checks_now = condition and trip >= 16 and not trip & (trip - 1)
+            if checks_now and all(old.tobytes() == new.tobytes() for old, new in zip(state, following, strict=True)):
+                raise ValueError("it would never end: its condition holds, and its body changes nothing")
+            state = following
     return state
 
 
