@@ -79,8 +79,10 @@ def measure(size: tuple[int, int, int], clock: Clock) -> None:
         ]
         plain = in_turns([lambda: chip.run(arrays), lambda: mesh.run([*arrays[:3], *by_hand])], 11, clock)
     whole = in_turns([lambda: ttbin.run(one, arrays), lambda: ttbin.run(eight, arrays, split=SPLIT)], 5, clock)
+    listed = in_turns([lambda: ttbin.run(one, arrays), lambda: ttbin.run(eight, [*arrays[:3], *by_hand])], 5, clock)
     figures = [
-        f"{single * 1e3:9.2f}{meshed * 1e3:9.2f}{meshed / single:7.2f}" for single, meshed in (warm, plain, whole)
+        f"{single * 1e3:9.2f}{meshed * 1e3:9.2f}{meshed / single:7.2f}"
+        for single, meshed in (warm, plain, whole, listed)
     ]
     print("".join(f"{each:7}" for each in size), *figures)
 
@@ -90,7 +92,10 @@ if __name__ == "__main__":
     parser.add_argument("--cpu-time", action="store_true", help="on one thread, which is steady on a busy machine")
     if (arguments := parser.parse_args()).cpu_time:
         os.environ["TTBIN_THREADS"] = "1"
-    print(" " * 21, *(f"{title + ', ms':>25}" for title in ("weights put", "plain arrays", "planning included")))
-    print(" tokens  width    MLP", *["   1 chip      1x8  ratio"] * 3)
+    print(
+        " " * 21,
+        *(f"{title + ', ms':>25}" for title in ("warm, put", "warm, lists", "one run, split", "one run, lists")),
+    )
+    print(" tokens  width    MLP", *["   1 chip      1x8  ratio"] * 4)
     for size in SIZES:
         measure(size, time.process_time if arguments.cpu_time else time.perf_counter)

@@ -104,7 +104,7 @@ def test_devices_that_hold_the_same_compute_once(sharing, products):
     total = main.op("all_reduce", main.op("matmul", x, x), reduce_type="sum", cluster_axis=1)
     main.returns(main.op("matmul", total, total))
     binary = builder.build()
-    plan = Plan(binary, binary.programs[0], Options(), [Supply(sharing=sharing)])
+    plan = Plan(binary, binary.programs[0], Options(), [Supply(sharing=sharing, shapes=((4, 4),) * len(set(sharing)))])
     nodes = in_dependency_order([shard.node for shard in plan.outputs[0].shards], lambda node: node.sources)
     assert sum(isinstance(node, Matmul) for node in nodes) == products
 

@@ -112,7 +112,7 @@ def test_a_program_runs_on_the_submesh_that_it_names():
 
 
 def test_a_mesh_that_cannot_be_is_refused():
-    with pytest.raises(ttbin.Error, match=r"asks for \(2, 2\) devices at \(7, 1\) of a mesh of \(8, 4\)"):
+    with pytest.raises(ttbin.Error, match=r"asks for 2x2 devices at \(7, 1\), but the mesh is 8x4"):
         ttbin.run(on_submesh((2, 2), (7, 1)))
     with pytest.raises(ttbin.Error, match="past the limit of 256"):
         ttbin.run(replace(on_submesh((1000, 1000), (0, 0)), mesh_shape=(1000, 1000)))

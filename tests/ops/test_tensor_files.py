@@ -17,11 +17,27 @@ def copying(source, target, mesh=(1, 1), dump="dump_tensor"):
 
 
 @pytest.mark.checks("ttnn.dump_tensor", "ttnn.load_tensor", "debug.dump", against="a round trip through the file")
-@pytest.mark.parametrize(("mesh", "x"), [((1, 1), X), ((2, 2), [X, -X, X, X + 1])])
+@pytest.mark.parametrize(("mesh", "x"), [((1, 1), X), ((2, 2), [X, -X, X, X + 1]), ((1, 3), [X, X[:2], X[:0]])])
 @pytest.mark.parametrize("dump", ["dump_tensor", "debug.dump"])
 def test_a_dump_keeps_every_shard_and_is_seen_by_a_later_load(tmp_path, mesh, x, dump):
     assert_equal(ttbin.run(copying("a/x.tensorbin", "a/x.tensorbin", mesh, dump), [x], tensor_dir=tmp_path), [x])
     assert_equal(ttbin.load_tensor(tmp_path / "a/x.tensorbin"), x)
+
+
+def test_uneven_shards_are_loaded_with_their_own_shapes(tmp_path):
+    write_tensorbin(tmp_path / "in.tensorbin", uneven := [X, X[:, :1]])
+    assert_equal(ttbin.run(copying("in.tensorbin", "out.tensorbin", (1, 2)), [X], tensor_dir=tmp_path), [uneven])
+
+
+def test_a_link_that_is_made_after_the_first_run_is_not_followed(tmp_path):
+    (folder := tmp_path / "tensors").mkdir()
+    with ttbin.Session(copying("x.tensorbin", "x.tensorbin"), tensor_dir=folder) as session:
+        session.run([X])
+        (folder / "x.tensorbin").unlink()
+        (folder / "x.tensorbin").symlink_to(tmp_path / "outside.tensorbin")
+        with pytest.raises(ttbin.Error, match="leads away"):
+            session.run([X])
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_files_are_read_and_written_on_every_run(tmp_path):
@@ -45,6 +61,8 @@ def test_no_file_is_reached_without_a_folder(tmp_path, monkeypatch):
     [
         ("x.tensorbin", "../x.tensorbin", "leads away"),
         ("x.tensorbin", "link/x.tensorbin", "leads away"),
+        ("link/x.tensorbin", "x.tensorbin", "leads away"),
+        ("x.tensorbin", "/a/../../x.tensorbin\0.tensorbin", "null"),
         ("x.tensorbin", "notes.txt", "does not end in .tensorbin"),
         ("/a/x.tensorbin", "/b/x.tensorbin", "would be the same file"),
         ("missing.tensorbin", "x.tensorbin", "load_tensor.*missing.tensorbin"),

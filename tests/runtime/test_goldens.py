@@ -151,5 +151,5 @@ def test_saving_intermediates(cli, tmp_path):
 def test_every_flag_is_a_keyword():
     from ttbin.cli.parser import parse
 
-    flags = set(vars(parse(["run", "x"]))) - {"paths", "json", "execute"}
+    flags = set(vars(parse(["run", "x"]))) - {"paths", "json", "execute", "timeout"}
     assert flags == {*NAMES, *IGNORED_FLAGS} - {"fuse", "progress", "on_op"}

@@ -195,15 +195,17 @@ def calling(name, *callees):
     return function.returning()
 
 
-def test_calls_that_cannot_be_followed_are_refused(monkeypatch):
+def test_calls_that_cannot_be_followed_are_refused():
     with pytest.raises(ttbin.Error, match="model: main calls itself"):
         placed(calling("main", "main"))
     with pytest.raises(ttbin.Error, match="calls gone, which the file does not have"):
         placed(calling("main", "gone"))
-    monkeypatch.setattr("ttbin.runtime.placement.walk.MAX_STEPS", 1000)
     doubling = [calling(f"f{depth}", *[f"f{depth + 1}"] * 2) for depth in range(60)]
-    with pytest.raises(ttbin.Error, match="more than 1,000 ops"):
+    with pytest.raises(ttbin.Error, match="over 2,000,000 ops"):
         placed(*doubling, calling("f60"))
+    chain = [calling(f"f{depth}", f"f{depth + 1}") for depth in range(99)]
+    with pytest.raises(ttbin.Error, match="nested over 64 calls deep"):  # also where the inner half is met first
+        placed(calling("main", "f50", "f0"), *chain, calling("f99"))
 
 
 @pytest.mark.parametrize(("defines", "buffers"), [({}, 2), ({commands.MESH: "1x2"}, 1)])

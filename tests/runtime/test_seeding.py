@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import ttbin
+from tests.meshes import main_of
 from ttbin.formats.builder import tensor
 
 
@@ -48,6 +51,25 @@ def test_a_seed_gives_the_same_inputs_again():
     first, again, other = (seeded(lookup, seed=seed)[1] for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
     assert (first != other).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("whole", "split", "copies"),
+    [
+        ((4, 6), None, [0] * 8),
+        ((4, 24), None, [0, 1, 2, 3] * 2),
+        ((8, 6), None, [0] * 4 + [4] * 4),
+        ((8, 24), None, list(range(8))),
+        ((4, 6), "0=1,-", [0] * 4 + [4] * 4),
+    ],
+)
+def test_devices_differ_where_the_file_or_a_rule_says_that_an_input_is_split(whole, split, copies):
+    builder, main, x = main_of(np.zeros((4, 6), np.float32), mesh=(2, 4))
+    main.returns(x)
+    binary = builder.build()
+    program = replace(binary.programs[0], input_attributes=({"ttcore.local_shape": tensor(whole)},))
+    held = [shard.tobytes() for shard in ttbin.run(replace(binary, programs=(program,)), split=split)[0]]
+    assert list(map(held.index, held)) == copies
 
 
 @pytest.mark.parametrize(("init", "value"), [("zeros", 0), (" Ones", 1)])

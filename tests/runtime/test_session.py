@@ -1,4 +1,7 @@
 import gc
+import multiprocessing
+import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,6 +11,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import ttbin
+from tests.meshes import assert_equal, main_of
+from tests.ops.test_control import countdown
 from tests.paths import SAMPLES
 from tests.programs import one_op, spec
 from ttbin.formats.builder import tensor
@@ -79,14 +84,33 @@ def test_work_on_put_tensors_is_done_once(monkeypatch):
 
 @pytest.mark.parametrize(
     "given",
-    [X.astype(np.float64), X.astype(np.int64), np.asfortranarray(X), X.astype(">f4"), X.tolist(), np.tile(X, 2)[:, :3]],
-    ids=["float64", "int64", "fortran", "big-endian", "lists", "strided"],
+    [
+        *(X.astype(dtype) for dtype in ("f8", "f2", "i8", "u1", ">f4", ">i4", ">i8", BFLOAT16)),
+        np.asfortranarray(X),
+        X.tolist(),
+        np.tile(X, 2)[:, :3],
+        X[::-1].copy()[::-1],
+        np.frombuffer(b"." + X.tobytes(), np.float32, offset=1).reshape(2, 3),
+    ],
+    ids=[
+        *["f8", "f2", "i8", "u1", ">f4", ">i4", ">i8", "bf16"],
+        "fortran",
+        "lists",
+        "strided",
+        "reversed",
+        "read-only",
+    ],
 )
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32", "int32"])
 def test_inputs_are_converted_to_the_programs_type(given, dtype):
     (output,) = ttbin.run(adder(dtype), [given, X])
     assert output.dtype == np.dtype(dtype)
     np.testing.assert_array_equal(output, 2 * X)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int32"])
+def test_truth_values_are_ones_and_zeros(dtype):
+    np.testing.assert_array_equal(ttbin.run(adder(dtype), [X > 2, X])[0], X + (X > 2))
 
 
 def test_an_input_is_rounded_as_an_upload_rounds_it():
@@ -182,14 +206,51 @@ def test_threads_share_a_session():
     np.testing.assert_array_equal(outputs, [2 * X + step for step in range(200)])
 
 
-def test_runs_leave_nothing_behind():
-    inputs = sample("mlp", "inputs")
-    with ttbin.Session(SAMPLES / "mlp.ttnn") as session:
-        session.run(inputs)
+def test_a_child_forked_while_another_thread_plans_and_runs_can_use_the_session():
+    compiling, forked = threading.Event(), threading.Event()
+
+    def progress(activity, fraction):
+        if threading.current_thread() is not threading.main_thread():
+            compiling.set()
+            forked.wait()
+
+    with ttbin.Session(adder(), progress=progress) as session, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(session.run, [X, X])
+        compiling.wait()
+        child = multiprocessing.get_context("fork").Process(target=lambda: assert_equal(session.run([X, X]), [2 * X]))
+        child.start()
+        forked.set()
+        child.join(60)
+        child.kill()
+        assert child.exitcode == 0
+        assert_equal(running.result(), [2 * X])
+
+
+def sorter():
+    builder, main, x = main_of(X)
+    main.returns(*main.add("sort", x, dim=1, descending=False, stable=True, results=[x.type, spec((2, 3), "uint16")]))
+    return builder.build()
+
+
+@pytest.mark.parametrize(
+    ("binary", "inputs", "options"),
+    [
+        (SAMPLES / "mlp.ttnn", sample("mlp", "inputs"), {}),
+        (SAMPLES / "mesh.ttnn", sample("mesh", "inputs"), {"split": {1: 1, 2: 0}}),
+        (countdown(-1), [np.int32(2), np.int32(0)], {}),
+        (sorter(), [X], {}),
+    ],
+    ids=["plain", "mesh", "loop", "numpy"],
+)
+def test_runs_leave_nothing_behind(binary, inputs, options):
+    with ttbin.Session(binary, **options) as session:
+        sizes = []
         tracemalloc.start()
-        for _ in range(500):
-            session.run(inputs)
-        gc.collect()
-        grown, _ = tracemalloc.get_traced_memory()
+        for _ in range(2):  # the first round fills the free lists and caches of Python and NumPy
+            for _ in range(150):
+                session.run([session.put(inputs[0]), *inputs[1:]])
+            gc.collect()
+            sys._clear_type_cache()  # it keeps the names that NumPy looks up
+            sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
-    assert grown < 500 * 16, "less than one small object a run"
+    assert sizes[1] - sizes[0] < 150 * 16, "less than one small object a run"

@@ -30,6 +30,19 @@ def test_an_uneven_split(builder):
     assert_equal(ttbin.run(builder.build(), [x, w], split=["0=0,-", "1=-,1"], join=["0=0,1", "1=0,-"]), [x @ w, x])
 
 
+def test_uneven_shards_may_come_as_a_list_or_from_a_file(builder, tmp_path):
+    x, w = X[:5], W[:, :7]
+    xs, ws = [x[:3].copy()] * 4 + [x[3:].copy()] * 4, [each.copy() for each in np.split(w, [2, 4, 6], 1)] * 2
+    expected = [[a @ b for a, b in zip(xs, ws, strict=True)], xs]
+    with ttbin.Session(builder.build(), save_outputs=tmp_path / "y.tensorbin") as session:
+        assert_equal(session.run([xs, ws]), expected)
+        assert_equal([ttbin.load_tensor(tmp_path / f"y.{number}.tensorbin") for number in (0, 1)], expected)
+        (tmp_path / "y.1.tensorbin").rename(tmp_path / "x.tensorbin")
+        assert_equal(session.run([ttbin.load_tensor(tmp_path / "x.tensorbin"), session.put(ws)]), expected)
+        with pytest.raises(ttbin.Error, match=r"input 0 has a shard of the shape \[4, 5\], which does not fit"):
+            session.run([[*xs[:7], X[:4]], ws])
+
+
 def test_one_dimension_goes_over_all_devices():
     builder, main, x = main_of(W[:, :1], mesh=(2, 4))
     main.returns(x)

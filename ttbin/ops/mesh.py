@@ -2,16 +2,45 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from itertools import product
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ttbin.kernels.tensor import Tensor
+from ttbin.model.tensor import Shape
 from ttbin.tensors.dtypes import Array
 
 Values = TypeVar("Values", Tensor, Array)
 Dimensions = Sequence[int | None]  # for each axis of a mesh, the dimension that it splits; None replicates
+
+
+class Grid(NamedTuple):
+    """How a tensor is split."""
+
+    shape: Sequence[int]
+    dimensions: Dimensions
+
+    @staticmethod
+    def over(mesh_shape: tuple[int, int], dimensions: Dimensions) -> "Grid":
+        """A single dimension goes over all devices."""
+        return Grid(mesh_shape if len(dimensions) > 1 else (math.prod(mesh_shape),), dimensions)
+
+
+def whole_shape(shard: Shape, shape: Sequence[int], dimensions: Dimensions) -> Shape:
+    """What splits evenly into shards of that shape."""
+    whole = list(shard)
+    for count, dimension in zip(shape, dimensions, strict=True):
+        if dimension is not None:
+            whole[dimension] *= count
+    return tuple(whole)
+
+
+def ways_to_split(whole: Shape, shard: Shape, mesh_shape: tuple[int, int]) -> list[Grid]:
+    choices = [None, *range(len(shard))]
+    ways = product(*([None] if size == 1 else choices for size in mesh_shape))
+    return [Grid(mesh_shape, way) for way in ways if whole != shard and whole == whole_shape(shard, mesh_shape, way)]
 
 
 def groups(mesh_shape: tuple[int, int], axis: int | None) -> list[list[int]]:

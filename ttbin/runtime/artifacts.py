@@ -1,7 +1,6 @@
 """The files that ttrt leaves for each binary, where it leaves them."""
 
 import os
-import re
 import shutil
 import zlib
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ttbin.errors import Error
-from ttbin.files import StrPath, atomic_write, make_folder
+from ttbin.files import StrPath, all_or_none, atomic_write, make_folder
 from ttbin.formats.flat import map_file
 from ttbin.formats.results import write_json
 from ttbin.formats.systems import system_named
@@ -52,11 +51,12 @@ def clean_artifacts(root: StrPath, in_use: Iterable[StrPath]) -> None:
 
 def file_name(text: str) -> str:
     """`text` as a part of a file's name."""
-    name = re.sub(r'[\x00-\x1f:"/\\?*|]', "_", text).encode(errors="replace")
+    name = "".join(each if each.isprintable() and each not in ':"/\\?*|' else "_" for each in text).encode()
     shortened = name if len(name) <= _LONGEST_NAME else b"%s_%08x" % (name[: _LONGEST_NAME - 9], zlib.crc32(name))
     return shortened.decode(errors="ignore")
 
 
+@all_or_none()
 def save_artifacts(session: "Session", supplied: Sequence[Shards], report: Report) -> Path:
     binary, options = session.binary, session.options
     name = Path(binary.name).name

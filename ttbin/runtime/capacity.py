@@ -11,6 +11,7 @@ from ttbin.model.program import Program
 from ttbin.model.system import Chip
 from ttbin.runtime.options import Options
 from ttbin.runtime.placement import place
+from ttbin.runtime.submeshes import Submeshes
 
 
 def chip_for(binary: Binary, system: StrPath | None = None) -> Chip:
@@ -21,13 +22,16 @@ def chip_for(binary: Binary, system: StrPath | None = None) -> Chip:
 
 
 def check_capacity(binary: Binary, program: Program, options: Options) -> None:
-    placement = place(binary, program, chip_for(binary, options.system), options.l1_small_size)
-    if options.check_memory_leak and (leaks := placement.leaks):
-        leaked = f"{len(leaks):,} of its tensors are neither deallocated nor returned, the first a {leaks[0].spec}"
-        raise Error(f"{binary.name}: {program.name} leaks memory: {leaked}. `ttbin memory` lists them")
-    overflows = placement.overflows
-    if overflows and options.enforce_memory:
-        raise OutOfMemoryError(f"{binary.name}: {overflows[0]}")
-    if overflows:
-        advice = "The emulator carries on; `ttbin memory` says more."
-        warnings.warn(f"{binary.name} would not fit on the chip: {overflows[0]}. {advice}", OverflowWarning, 3)
+    """Each device has an allocator of its own, so one that is in several submeshes holds the tensors of all."""
+    chip, parts = chip_for(binary, options.system), Submeshes(binary, program).by_device()
+    for device, part in parts.items():
+        placement = place(binary, part, chip, options.l1_small_size)
+        if options.check_memory_leak and (leaks := placement.leaks):
+            leaked = f"{len(leaks):,} of its tensors are neither deallocated nor returned, the first a {leaks[0].spec}"
+            raise Error(f"{binary.name}: {program.name} leaks memory: {leaked}. `ttbin memory` lists them")
+        if placement.overflows:
+            overflow = f"on device {device}, " * (len(parts) > 1) + str(placement.overflows[0])
+            if options.enforce_memory:
+                raise OutOfMemoryError(f"{binary.name}: {overflow}")
+            advice = "The emulator carries on; `ttbin memory` says more."
+            warnings.warn(f"{binary.name} would not fit on the chip: {overflow}. {advice}", OverflowWarning, 3)

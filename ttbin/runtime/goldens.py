@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ttbin.formats.golden_file import read_goldens
 from ttbin.formats.tensor_files import Stored, names_of, read_tensors
 from ttbin.model.binary import Binary, Golden
 from ttbin.model.program import Program
-from ttbin.model.tensor import TensorSpec
+from ttbin.model.tensor import Shape, TensorSpec
 from ttbin.ops import mesh
 from ttbin.runtime.comparison import Comparison, Tolerance, compare
 from ttbin.runtime.inputs import Shards
@@ -187,19 +186,7 @@ def check_output(
     return compare(output, whole, tolerance)
 
 
-def _shared_out(whole: Array, shard: Sequence[int], mesh_shape: tuple[int, int]) -> Stored:
+def _shared_out(whole: Array, shard: Shape, mesh_shape: tuple[int, int]) -> Stored:
     """Each device's part, if just one way of splitting gives parts of that shape. Otherwise `whole` itself."""
-    choices = [None, *range(whole.ndim)]
-    ways = [
-        way
-        for way in product(*([None] if size == 1 else choices for size in mesh_shape))
-        if whole.shape
-        == tuple(
-            side * math.prod(size for size, split in zip(mesh_shape, way, strict=True) if split == dimension)
-            for dimension, side in enumerate(shard)
-        )
-    ]
-    if len(ways) != 1 or whole.shape == tuple(shard):
-        return whole
-    (way,) = ways
-    return list(mesh.split(whole, *(((math.prod(mesh_shape),), way[:1]) if way[0] == way[1] else (mesh_shape, way))))
+    ways = mesh.ways_to_split(whole.shape, shard, mesh_shape)
+    return mesh.split(whole, *ways[0]) if len(ways) == 1 else whole

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,18 @@ from ttbin.ops.call import NONSENSE, Call, Folder, Slot, on_each_device
 from ttbin.ops.definition import Definition, definitions
 from ttbin.ops.families.traces import in_running_order
 from ttbin.ops.spellings import modern
+from ttbin.ops.stacking import stacked
+from ttbin.ops.trips import Trips
 from ttbin.runtime.capacity import chip_for
 from ttbin.runtime.options import Options
+from ttbin.runtime.prepared import CONCERNED, PreparedWeights
 from ttbin.runtime.resources import Resources
+from ttbin.runtime.submeshes import Submeshes
 from ttbin.runtime.support import check_size
 from ttbin.tensors.dtypes import Array
 
 Slots = Sequence[Slot | None]  # one for each of an op's operands or results; None for what is not a tensor
+Attributes = dict[str, Any]
 
 
 class Observer:
@@ -41,8 +47,14 @@ class Observer:
 
 class Lowering:
     def __init__(
-        self, binary: Binary, options: Options, resources: Resources | None = None, observers: Sequence[Observer] = ()
+        self,
+        binary: Binary,
+        options: Options,
+        resources: Resources | None = None,
+        observers: Sequence[Observer] = (),
+        stacks: bool = False,
     ) -> None:
+        """With `stacks`, what the program itself splits evenly is lowered once for all devices from there on."""
         self.binary, self.options, self.resources = binary, options, resources or Resources()
         self.file = binary.name
         self.numerics = options.numerics
@@ -54,7 +66,9 @@ class Lowering:
         self.dumped: dict[Path, Slot] = {}
         self.is_observed = bool(observers)
         self.peek: Callable[..., Array] | None = None
-        self._observers = observers
+        self.trips = Trips(sum(len(program.ops) for program in binary.programs), options.while_seconds)
+        self.weights = PreparedWeights()
+        self._observers, self._stacks = observers, stacks
         self._programs = {program.name: program for program in binary.programs}
         self._definitions = definitions()
         self._blank: set[Tensor] = set()  # what `ttnn.empty` gave
@@ -78,7 +92,8 @@ class Lowering:
     def folder(self) -> Folder:
         from ttbin.runtime.tensor_folder import TensorFolder  # most binaries reach no file
 
-        return self.resources.get(TensorFolder, lambda: nullcontext(TensorFolder(self.options, self.mesh_shape)))
+        key = TensorFolder, self.mesh_shape
+        return self.resources.get(key, lambda: nullcontext(TensorFolder(self.options, self.mesh_shape)))
 
     def compile(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], effects: Sequence[Node]) -> Executable:
         return Executable(inputs, outputs, effects, fuse=self.options.fuse, threads=self.options.threads)
@@ -92,15 +107,26 @@ class Lowering:
         finally:
             self.effects, self.is_observed = outside
 
-    def lower(self, program: Program, inputs: Slots) -> list[Slot | None]:
+    def lower(self, program: Program, inputs: Slots, submeshes: Submeshes | None = None) -> list[Slot | None]:
         self._enter(program, inputs)
         slots = {value.id: slot for value, slot in zip(program.inputs, inputs, strict=True)}
         for op in in_running_order(program, self.file):
-            results = self.lower_op(op, [slots[operand.id] for operand in op.operands])
+            operands = [slots[operand.id] for operand in op.operands]
+            lowering = self._on(submeshes.shape_for(op), op, operands) if submeshes and submeshes.are_several else self
+            results = lowering.lower_op(op, operands)
             for value, slot in zip(op.results, results, strict=True):
                 slots[value.id] = slot
         self._op, _ = self.callers.pop()
         return [slots[value.id] for value in program.outputs]
+
+    def _on(self, mesh_shape: tuple[int, int], op: Op, operands: Slots) -> "Lowering":
+        """The same lowering, as an op on a submesh sees it."""
+        lowering = copy(self)
+        lowering.mesh_shape = mesh_shape
+        call = Call(op, lowering)
+        if misfit := next((slot for slot in operands if slot and len(slot.shards) not in (1, call.devices)), None):
+            raise call.error(f"it is given {len(misfit.shards)} shards, but runs on {call.devices} devices")
+        return lowering
 
     def _enter(self, program: Program, inputs: Slots) -> None:
         if len(inputs) != len(program.inputs):
@@ -129,19 +155,30 @@ class Lowering:
         definition, arguments = self._definitions[name], _arguments(call.op, operands)
         attributes = {key: value for key, value in given.items() if key in definition.attributes}
         try:
-            if definition.whole_mesh:
-                return _checked(call, definition.compute(call, *arguments, **attributes))
-            if self._ends_with_destination(definition, call.op, arguments):
-                destination = arguments.pop()
-                assert destination
-                destination.shards = _computed(definition, call, arguments, attributes)[0].shards
-                return [destination]
-            results = _computed(definition, call, arguments, attributes)
+            results = self._applied(definition, call, arguments, attributes)
+            if name in CONCERNED:
+                self.weights.note(call, name, attributes, arguments, results)
         except NONSENSE as problem:
             raise call.error(_misfit(definition, arguments, attributes) or problem) from problem
         if name == "ttnn.empty":
-            self._blank.update(results[0].shards)
+            self._blank.update(shard for slot in results if slot for shard in slot.shards)
         return results
+
+    def _applied(
+        self, definition: Definition, call: Call, arguments: list[Slot | None], attributes: Attributes
+    ) -> Slots:
+        if definition.whole_mesh:
+            results = _checked(call, definition.compute(call, *arguments, **attributes))
+            for slot in results if self._stacks else ():
+                if slot and len(slot.shards) > 1:
+                    slot.shards = stacked(slot.shards)
+            return results
+        if self._ends_with_destination(definition, call.op, arguments):
+            destination = arguments.pop()
+            assert destination
+            destination.shards = _computed(definition, call, arguments, attributes)[0].shards
+            return [destination]
+        return _computed(definition, call, arguments, attributes)
 
     def _ends_with_destination(self, definition: Definition, op: Op, arguments: Slots) -> bool:
         """Until 2025, an op wrote into a further operand. Only its being blank tells that from an optional one."""
@@ -170,7 +207,7 @@ def _arguments(op: Op, operands: Slots) -> list[Slot | None]:
     return arguments
 
 
-def _misfit(definition: Definition, arguments: Slots, attributes: dict[str, Any]) -> str | None:
+def _misfit(definition: Definition, arguments: Slots, attributes: Attributes) -> str | None:
     """Why the op does not fit its definition's signature, if it does not."""
     parameters = list(inspect.signature(definition.compute).parameters.values())[1:]
     required = [each for each in parameters if each.default is each.empty]
@@ -184,7 +221,7 @@ def _misfit(definition: Definition, arguments: Slots, attributes: dict[str, Any]
     return None
 
 
-def _computed(definition: Definition, call: Call, arguments: Slots, attributes: dict[str, Any]) -> list[Slot]:
+def _computed(definition: Definition, call: Call, arguments: Slots, attributes: Attributes) -> list[Slot]:
     values = call.op.results
 
     def compute(*tensors: Tensor | None) -> list[Tensor]:

@@ -1,7 +1,8 @@
 """A program made ready for one way of supplying its inputs."""
 
+import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from ttbin.errors import Error
@@ -9,13 +10,17 @@ from ttbin.kernels.executable import Executable
 from ttbin.kernels.schedule import Progress
 from ttbin.kernels.tensor import Tensor, placeholder
 from ttbin.model.binary import Binary
-from ttbin.model.program import Program
+from ttbin.model.program import Program, Value
 from ttbin.model.tensor import DType, Shape, TensorSpec
-from ttbin.ops.call import Slot
+from ttbin.ops.call import Call, Slot
 from ttbin.ops.numerics import Numerics, held_as
+from ttbin.ops.stacking import stacked
+from ttbin.runtime.inputs import Cut
 from ttbin.runtime.lowering import Lowering, Observer
 from ttbin.runtime.options import Options
+from ttbin.runtime.prepared import refusal
 from ttbin.runtime.resources import Resources
+from ttbin.runtime.submeshes import Submeshes
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 Output = Array | list[Array]
@@ -26,7 +31,8 @@ class Supply(NamedTuple):
 
     static: bool = False
     sharing: tuple[int, ...] = (0,)  # for each device, or for all, which of the input's distinct arrays it holds
-    shapes: tuple[Shape, ...] = ()  # of those arrays, if an uneven split made some smaller than declared
+    shapes: tuple[Shape, ...] = ()  # of those arrays; without it there is one, as declared
+    cut: Cut | None = None  # if they come as one array
 
 
 class Plan:
@@ -38,38 +44,51 @@ class Plan:
         supplies: Sequence[Supply],
         resources: Resources | None = None,
         observers: Sequence[Observer] = (),
+        stacks: bool = False,
     ) -> None:
         self._program, self._options = program, options
-        self._devices = binary.mesh_shape[0] * binary.mesh_shape[1]
-        self.lowering = Lowering(binary, options, resources, observers)
-        self.inputs: list[list[Tensor]] = []
-        slots = []
         if not all(isinstance(value.type, TensorSpec) for value in (*program.inputs, *program.outputs)):
             raise Error(f"{binary.name}: {program.name} takes or returns something that is not a tensor")
-        for value, supply in zip(program.inputs, supplies, strict=True):
-            arrives_as, held = held_as(value.dtype, Numerics.FAST), held_as(value.dtype, options.numerics)
-            shapes = supply.shapes or [value.shape] * (max(supply.sharing) + 1)
-            distinct = [placeholder(shape, arrives_as, supply.static) for shape in shapes]
-            self.inputs.append(distinct)
-            converted = [tensor.astype(held) for tensor in distinct]
-            slots.append(Slot.of([converted[number] for number in supply.sharing]))
-        self.outputs = [slot for slot in self.lowering.lower(program, slots) if slot]
+        self.lowering = Lowering(binary, options, resources, observers, stacks)
+        self.inputs: list[Tensor] = []
+        self._executable: Executable | None = None
+        slots = [self._arriving(value, supply) for value, supply in zip(program.inputs, supplies, strict=True)]
+        numbers = {shard.node: number for number, slot in enumerate(slots) for shard in slot.shards}
+        submeshes = Submeshes(binary, program)
+        self.outputs = [slot for slot in self.lowering.lower(program, slots, submeshes) if slot]
+        self._shards = [
+            [slot.on(device) for device in range(1 if slot.whole else submeshes.devices_for(value))]
+            for value, slot in zip(program.outputs, self.outputs, strict=True)
+        ]
+        self.unreadable: dict[int, Call] = {}  # inputs that a device must have prepared, each with its convolution
+        for call, origin in self.lowering.weights.foreign(self.lowering.links):
+            if origin not in numbers:
+                raise refusal(call, "its weight or bias")
+            self.unreadable.setdefault(numbers[origin], call)
+
+    def _arriving(self, value: Value, supply: Supply) -> Slot:
+        arrives_as, held = held_as(value.dtype, Numerics.FAST), held_as(value.dtype, self._options.numerics)
+        shapes, cut = supply.shapes or [value.shape], supply.cut
+        arriving = [(sum(map(math.prod, shapes)),)] if cut else shapes
+        given = [placeholder(shape, arrives_as, supply.static) for shape in arriving]
+        self.inputs += given
+        distinct = tuple([tensor.astype(held) for tensor in given])
+        if cut:
+            places = zip(shapes, cut.offsets, strict=True)
+            distinct = stacked(tuple([distinct[0].strided(shape, cut.strides, offset) for shape, offset in places]))
+        return Slot.of([distinct[number] for number in supply.sharing])
 
     def _reporting(self, activity: str) -> Progress | None:
         return partial(self._options.progress, activity) if self._options.progress else None
 
-    def _shards(self, slot: Slot) -> list[Tensor]:
-        return [slot.on(device) for device in range(1 if slot.whole else self._devices)]
-
-    @cached_property
-    def _executable(self) -> Executable:
+    def _compiled(self) -> Executable:
         outputs = [
             shard.astype(DType.FLOAT32) if value.dtype.is_block else shard
-            for value, slot in zip(self._program.outputs, self.outputs, strict=True)
-            for shard in self._shards(slot)
+            for value, shards in zip(self._program.outputs, self._shards, strict=True)
+            for shard in shards
         ]
         return Executable(
-            [tensor for distinct in self.inputs for tensor in distinct],
+            self.inputs,
             outputs,
             self.lowering.effects,
             fuse=self._options.fuse,
@@ -78,13 +97,15 @@ class Plan:
         )
 
     def prepare(self, static_arrays: Sequence[Array]) -> None:
+        self._executable = self._executable or self._compiled()
         self._executable.prepare(static_arrays, self._reporting("Preparing constants"))
 
     def run(self, changing_arrays: Sequence[Array], progress: Progress | None) -> list[Output]:
+        assert self._executable, "a plan is prepared before it runs"
         arrays = iter(self._executable(changing_arrays, progress))
         outputs: list[Output] = []
-        for value, slot in zip(self._program.outputs, self.outputs, strict=True):
-            shards = [next(arrays) for _ in self._shards(slot)]
+        for value, tensors in zip(self._program.outputs, self._shards, strict=True):
+            shards = [next(arrays) for _ in tensors]
             if not (value.dtype.is_float and self._options.numerics is Numerics.REFERENCE):
                 shards = [shard.astype(numpy_dtype(value.dtype), copy=False) for shard in shards]
             outputs.append(shards if len(shards) > 1 else shards[0])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ttbin.errors import Error
-from ttbin.files import make_folder
+from ttbin.files import all_or_none, make_folder
 from ttbin.formats.tensor_files import write_tensors
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program
@@ -28,7 +28,9 @@ class _Saver:
         site = executed.site
         again = f"-run{self._runs[site.label]}" * (self._runs[site.label] > 0)
         self._runs[site.label] += 1
-        write_tensors(self._folder / f"{file_name(f'{site.label}-{site.op.name}')}{again}.npy", executed.results)
+        name = file_name(f"{site.label}-{site.op.name}")
+        with all_or_none():
+            write_tensors(make_folder(self._folder) / f"{name}{again}.npy", executed.results)
 
 
 def _debug(executed: Executed) -> None:
@@ -38,7 +40,7 @@ def _debug(executed: Executed) -> None:
 
 def watchers(binary: Binary, program: Program, options: Options) -> list[Watcher]:
     chosen = select(binary, program, options.ops)
-    saver = None if options.save_ops is None else _Saver(make_folder(options.save_ops))
+    saver = None if options.save_ops is None else _Saver(Path(options.save_ops))
     return [Watcher(chosen, each) for each in (options.on_op, saver, _debug if options.debugger else None) if each]
 
 

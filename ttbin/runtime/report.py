@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ttbin.files import all_or_none
 from ttbin.formats.results import Result, result, write_json, write_junit, write_log
 from ttbin.model.locations import describe_location
 from ttbin.runtime.comparison import Comparison, describe
@@ -140,6 +141,7 @@ def _times(seconds: float) -> dict[str, int | None]:
     }
 
 
+@all_or_none()
 def write_verdicts(options: Options, results: Sequence[Result]) -> None:
     write_json(options.result_file, [{key: each[key] for key in each if key != "runs"} for each in results])
     write_junit(options.junit, results)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,10 +18,13 @@ from ttbin.kernels.graph import (
     View,
     in_dependency_order,
 )
+from ttbin.model.binary import Binary
 from ttbin.model.program import Program
 from ttbin.model.tensor import TensorSpec
-from ttbin.runtime.options import Init
-from ttbin.runtime.plan import Plan
+from ttbin.ops import mesh
+from ttbin.runtime.options import Init, Options
+from ttbin.runtime.plan import Output, Plan
+from ttbin.runtime.splitting import input_grids
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 _SMALL_INTEGERS = 8  # where nothing says more: these are often counts, masks or shifts
@@ -55,7 +58,7 @@ def _needs_positive(node: Node) -> list[Node]:
 
 
 def _uses(plan: Plan) -> list[_Use]:
-    uses = {distinct[0].node: _Use() for distinct in plan.inputs}
+    uses = {tensor.node: _Use() for tensor in plan.inputs}
     fed: dict[Node, list[Node]] = {}  # where values enter and leave loops and branches
     for tensor, source in plan.lowering.links:
         fed.setdefault(tensor.node, []).append(source.node)
@@ -112,11 +115,19 @@ def _generate(rng: np.random.Generator, init: Init, spec: TensorSpec, use: _Use)
     return rng.integers(use.positive and limit > 1, limit, size).astype(dtype)
 
 
-def seeded_inputs(program: Program, plan: Plan, init: Init, seed: int) -> list[Array]:
-    """An input's values depend on the seed, its position and its use, and on no other input."""
-    sizes = [value.spec.size * numpy_dtype(value.dtype).itemsize for value in program.inputs]
+def seeded_inputs(binary: Binary, program: Program, options: Options, plan: Plan) -> list[Output]:
+    """An input's values depend on the seed, its position, its use and how it is split, and on no other input."""
+    grids = input_grids(binary, program, options.split)
+    specs = [value.spec for value in program.inputs]
+    for number, grid in grids.items():
+        specs[number] = replace(specs[number], shape=mesh.whole_shape(specs[number].shape, *grid))
+    sizes = [spec.size * numpy_dtype(spec.dtype).itemsize for spec in specs]
     require_memory(sum(sizes), f"the inputs of {program.name}")
-    return [
-        _generate(np.random.default_rng([seed, value.id]), init, value.spec, use).reshape(value.shape)
-        for value, use in zip(program.inputs, _uses(plan), strict=True)
-    ]
+    inputs: list[Output] = []
+    for number, (value, spec, use) in enumerate(zip(program.inputs, specs, _uses(plan), strict=True)):
+        rng = np.random.default_rng([options.seed, value.id])
+        whole = _generate(rng, options.init, spec, use).reshape(spec.shape)
+        if options.init is Init.ONES and options.ones_density > 1:
+            whole[rng.integers(options.ones_density, size=spec.shape) > 0] = 0
+        inputs.append(mesh.split(whole, *grids[number]) if number in grids else whole)
+    return inputs

@@ -21,11 +21,11 @@ from ttbin.runtime.comparison import Tolerance
 from ttbin.runtime.inputs import Resident, Shards
 from ttbin.runtime.options import Options, paths_among
 from ttbin.runtime.plan import Output
-from ttbin.runtime.prepared import refuse_prepared_inputs
 from ttbin.runtime.report import Report, conclude, summarize, write_verdicts
 from ttbin.runtime.runner import Runner
 from ttbin.runtime.splitting import Splitter
-from ttbin.runtime.support import choose_program, on_its_mesh
+from ttbin.runtime.submeshes import on_its_mesh
+from ttbin.runtime.support import choose_program
 from ttbin.runtime.tolerances import tolerance_for
 
 if TYPE_CHECKING:
@@ -63,7 +63,6 @@ class Session:
         self.binary = on_its_mesh(self.binary, self.program)
         self._runner: Runner | Replay | None = self._make_runner()
         self._splitter = Splitter(self.binary, self.program, self.options.split, self.options.join)
-        self._takes_given_inputs = False  # found out when some are first given
         check_capacity(self.binary, self.program, self.options)
         if self.options.clean_artifacts:
             from ttbin.runtime.artifacts import clean_artifacts
@@ -125,9 +124,6 @@ class Session:
         """The inputs as the devices get them."""
         arrays: Sequence[Any]
         if inputs is not None:
-            if not self._takes_given_inputs:
-                refuse_prepared_inputs(self.binary, self.program)
-                self._takes_given_inputs = True
             arrays = self._splitter.inputs(_arrays(inputs, self.program.input_attributes))
         elif self.goldens and self.goldens.inputs is not None:
             arrays = self._splitter.inputs(self.goldens.inputs)
@@ -140,6 +136,9 @@ class Session:
                 is_weight = attributes.get("ttcore.argument_type") in ("parameter", "constant")
                 if is_weight and not isinstance(supplied[number], Resident):
                     supplied[number] = Resident(arrays[number], copy=False)
+        if inputs is None and not (self.goldens and self.goldens.inputs is not None and not self.goldens.outputs):
+            for shards in supplied:
+                shards.is_checked = True
         return supplied
 
     @cached_property
@@ -233,15 +232,17 @@ class Session:
             report.unchecked = sorted(goldens.op_keys - {check.golden.key for check in report.op_checks})
         if expected is not None:
             report.expected = expected
+        mesh_shapes = list(map(self._splitter.submeshes.shape_for, self.program.outputs))
         report.comparisons = {
-            number: check_output(report.outputs[number], wanted, self.binary.mesh_shape, self.tolerance)
+            number: check_output(report.outputs[number], wanted, mesh_shapes[number], self.tolerance)
             for number, wanted in report.expected.items()
         }
 
     def _sequels(self, report: Report, supplied: Sequence[Shards]) -> None:
         options = self.options
         if options.save_outputs is not None:
-            report.saved[:0] = write_tensors(options.save_outputs, report.outputs, self.binary.mesh_shape)
+            mesh_shape = None if self._splitter.submeshes.are_several else self.binary.mesh_shape
+            report.saved[:0] = write_tensors(options.save_outputs, report.outputs, mesh_shape)
         if options.save_ops is not None:
             report.saved.append(Path(options.save_ops))
         if options.identity or options.non_zero or options.print_input_output_tensors:
@@ -267,4 +268,5 @@ def _arrays(given: Tensors, attributes: Sequence[Mapping[str, Attribute]]) -> Se
 def run(binary: Binary | StrPath, inputs: Tensors | None = None, **options: Any) -> list[Output]:
     """Run a binary's first public program. The keywords are the options of `ttbin run`."""
     with Session(binary, **options) as session:
+        session._splitter.is_for_one_run = session.options.loops == 1
         return session.run(inputs)

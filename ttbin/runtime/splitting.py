@@ -2,28 +2,29 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ttbin.errors import Error
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program, Value
+from ttbin.model.tensor import TensorSpec
 from ttbin.ops import mesh
 from ttbin.ops.call import NONSENSE
 from ttbin.ops.families.distribution import sharding_of
-from ttbin.runtime.inputs import Resident, Uneven, is_on_mesh
+from ttbin.ops.mesh import Grid
+from ttbin.runtime.inputs import Resident, cut_of, in_one_array, is_on_mesh
+from ttbin.runtime.submeshes import Submeshes
 from ttbin.tensors.dtypes import Array
 
 # {1: 0, 2: (None, 1)}, or as the command line has it, ["1=0", "2=-,1"]
 Rules = Mapping[int | str, int | Sequence[int | None] | None] | Sequence[str] | str
 _POSITIONS = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 _FORM = "POSITION=DIM or POSITION=DIM,DIM, with - for an axis that holds copies"
-
-
-class Grid(NamedTuple):
-    shape: Sequence[int]
-    dimensions: mesh.Dimensions
+# Shards that lie in one array are planned once for all devices. That is worth copying this many bytes on every run, and
+# this many if there is only one run.
+_WORTH_COPYING, _WORTH_COPYING_ONCE = 1 << 18, 1 << 23
 
 
 def _dimensions(given: Any) -> list[int | None]:
@@ -43,11 +44,10 @@ def _positions(key: object, count: int, names: Sequence[object]) -> Sequence[int
     return range(count) if word.lower() == "all" else ()
 
 
-def _grids(
-    option: str, rules: Rules | None, values: Sequence[Value], attributes: Sequence[Any], mesh_shape: tuple[int, int]
-) -> dict[int, Grid]:
-    """Later rules replace earlier ones."""
-    kind, names = "input" if option == "split" else "output", [each.get("ttir.name") for each in attributes]
+def _grids(kind: str, rules: Rules | None, program: Program, submeshes: Submeshes) -> dict[int, Grid]:
+    """For inputs or for outputs. Later rules replace earlier ones."""
+    option, values = ("split", program.inputs) if kind == "input" else ("join", program.outputs)
+    names = [attributes.get("ttir.name") for _, attributes in program.ports(kind)] if rules else []
     try:
         words = [rules] if isinstance(rules, str) else rules or ()
         pairs = words.items() if isinstance(words, Mapping) else [word.rsplit("=", 1) for word in words]
@@ -64,8 +64,19 @@ def _grids(
             rank = len(values[position].shape)
             if wrong := [each for each in dimensions if each is not None and not -rank <= each < rank]:
                 raise Error(f"{option}: {kind} {position} is {values[position].spec}, with no dimension {wrong[0]}")
-            grids[position] = Grid(mesh_shape if dimensions[1:] else (mesh_shape[0] * mesh_shape[1],), dimensions)
+            grids[position] = Grid.over(submeshes.shape_for(values[position]), dimensions)
     return grids
+
+
+def input_grids(binary: Binary, program: Program, split: Rules | None) -> dict[int, Grid]:
+    """How inputs are split, where the user says so, or the file: some record the whole's shape as `local_shape`."""
+    submeshes, grids = Submeshes(binary, program), {}
+    for position, (value, attributes) in enumerate(program.ports("input") if binary.mesh_shape != (1, 1) else ()):
+        whole = attributes.get("ttcore.local_shape")
+        if isinstance(whole, TensorSpec) and whole.shape != value.shape:
+            for grid in mesh.ways_to_split(whole.shape, value.shape, submeshes.shape_for(value))[:1]:
+                grids[position] = grid
+    return grids | _grids("input", split, program, submeshes)
 
 
 def _joined(shards: Sequence[Array], grid: Grid) -> Array:
@@ -102,9 +113,10 @@ def _copies(shards: Sequence[Array], before: Sequence[int] | None) -> list[int]:
 class Splitter:
     def __init__(self, binary: Binary, program: Program, split: Rules | None, join: Rules | None) -> None:
         self._binary, self._program = binary, program
-        self._splits = _grids("split", split, program.inputs, program.input_attributes, binary.mesh_shape)
-        self._joins = _grids("join", join, program.outputs, program.output_attributes, binary.mesh_shape)
-        self._devices = binary.mesh_shape[0] * binary.mesh_shape[1]
+        self.submeshes = Submeshes(binary, program)
+        self._splits = _grids("input", split, program, self.submeshes)
+        self._joins = _grids("output", join, program, self.submeshes)
+        self.is_for_one_run = False
         # Each pattern of copies needs a plan, so devices whose inputs once differed are not put together again.
         self._copies: dict[int, list[int]] = {}
         self._residents: dict[int, tuple[Resident, Resident]] = {}
@@ -113,7 +125,7 @@ class Splitter:
         self._residents.clear()
 
     def inputs(self, given: Sequence[Any]) -> Sequence[Any]:
-        if self._devices == 1 or len(given) != len(self._program.inputs):
+        if self._binary.mesh_shape == (1, 1) or len(given) != len(self._program.inputs):
             return given
         return [self._input(position, each) for position, each in enumerate(given)]
 
@@ -122,8 +134,7 @@ class Splitter:
             if not isinstance(given, Resident):
                 return self._fitted(position, given)
             if self._residents.get(position, [None])[0] is not given:
-                arrays = [given.arrays[number] for number in given.sharing] if given.sharing[1:] else given.arrays[0]
-                fitted = self._fitted(position, arrays)
+                fitted = self._fitted(position, arrays := given.by_device)
                 self._residents[position] = given, given if fitted is arrays else Resident(fitted, copy=False)
             return self._residents[position][1]
         except NONSENSE as problem:
@@ -131,20 +142,30 @@ class Splitter:
 
     def _fitted(self, position: int, given: Any) -> Any:
         value = self._program.inputs[position]
+        mesh_shape = self.submeshes.shape_for(value)
         if is_on_mesh(given):
-            if len(given) != self._devices:
+            if len(given) != mesh_shape[0] * mesh_shape[1]:
                 return given
-            if given[0].shape != value.shape and (grid := _already_split(self._binary, self._program, value)):
+            if given[0].shape != value.shape and (
+                grid := _already_split(self._binary, self._program, value, mesh_shape)
+            ):
                 return _joined(given, grid)
-            self._copies[position] = _copies(given, self._copies.get(position))
-            return [given[device] for device in self._copies[position]]
+            return self._without_copies(position, given)
         if position not in self._splits:
             return given
-        whole = np.asarray(given)
+        whole = np.asarray(given, order="C")
         shards = mesh.split(whole, *self._splits[position]) if whole.ndim == len(value.shape) else [whole]
         if shards[0].shape != value.shape:
             raise ValueError(f"{list(whole.shape)} splits into {list(shards[0].shape)}, but must into {value.spec}")
-        return shards if shards[-1].shape == value.shape else Uneven(shards)
+        return shards
+
+    def _without_copies(self, position: int, given: list[Array]) -> list[Array]:
+        firsts = self._copies[position] = _copies(given, self._copies.get(position))
+        distinct = {device: given[device] for device in firsts}
+        arrays, most = list(distinct.values()), _WORTH_COPYING_ONCE if self.is_for_one_run else _WORTH_COPYING
+        if len(arrays) > 1 and sum(array.nbytes for array in arrays) <= most and not cut_of(arrays):
+            distinct = dict(zip(distinct, in_one_array(arrays), strict=True))
+        return [distinct[device] for device in firsts]
 
     def outputs(self, outputs: Sequence[Array | list[Array]]) -> list[Array | list[Array]]:
         joined = list(outputs)
@@ -157,7 +178,9 @@ class Splitter:
         return joined
 
 
-def _already_split(binary: Binary, program: Program, value: Value, depth: int = 2) -> Grid | None:
+def _already_split(
+    binary: Binary, program: Program, value: Value, mesh_shape: tuple[int, int], depth: int = 2
+) -> Grid | None:
     """How an input is split whose type is the whole's: that is what an `identity` mesh_shard says of it."""
     for op in program.ops:
         if not any(operand.id == value.id for operand in op.operands):
@@ -165,9 +188,9 @@ def _already_split(binary: Binary, program: Program, value: Value, depth: int = 
         attributes: Mapping[str, Any] = op.attributes
         if op.name == "ttnn.mesh_shard" and attributes.get("shard_type") == "identity":
             cuts = attributes.get("shard_shape", ()), attributes.get("shard_dims")
-            return Grid(*sharding_of(binary.mesh_shape, "identity", *cuts))
+            return sharding_of(mesh_shape, "identity", *cuts)
         position = [operand.id for operand in op.operands].index(value.id)
         for callee in binary.programs if depth and "callee" in attributes else ():
             if callee.name == attributes["callee"] and position < len(callee.inputs):
-                return _already_split(binary, callee, callee.inputs[position], depth - 1)
+                return _already_split(binary, callee, callee.inputs[position], mesh_shape, depth - 1)
     return None

@@ -65,8 +65,7 @@ def reduce_scatter(
     call: Call, x: Slot, *, reduce_type: str, scatter_dim: int, cluster_axis: int | None = None
 ) -> list[Slot]:
     def scatter(shards: Sequence[Tensor]) -> list[Tensor]:
-        pieces = zip(*[mesh.chunks(shard, len(shards), scatter_dim) for shard in shards], strict=True)
-        return [reduced(piece, reduce_type) for piece in pieces]
+        return mesh.chunks(reduced(shards, reduce_type), len(shards), scatter_dim)
 
     return [call.result_slot(in_groups(call, cluster_axis, scatter, x))]
 

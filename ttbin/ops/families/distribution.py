@@ -47,18 +47,16 @@ def aggregate_tensor(call: Call, x: Slot, *, composer_config: Mapping[str, Any])
 
 def sharding_of(
     mesh_shape: tuple[int, int], shard_type: str, shard_shape: Sequence[int], shard_dims: Sequence[int] | None
-) -> tuple[Sequence[int], mesh.Dimensions]:
-    """The grid of a `mesh_shard`, and the dimension that each of its axes splits."""
-    devices = math.prod(mesh_shape)
+) -> mesh.Grid:
     if shard_type not in ("devices", "identity", "manual", "replicate", "maximal"):
         raise ValueError(f"there is no shard type {shard_type!r}")
     if shard_type in ("replicate", "maximal"):  # upstream's runtime treats them alike
-        return (devices,), (None,)
+        return mesh.Grid.over(mesh_shape, (None,))
     if shard_dims is None:  # before 2025, the split dimensions took the mesh's axes in order
         cuts = {dimension: count for dimension, count in enumerate(shard_shape) if count > 1}
-        return (max(devices // math.prod(cuts.values()), 1), *cuts.values()), (None, *cuts)
-    dimensions = [dimension if dimension >= 0 else None for dimension in shard_dims]
-    return (mesh_shape if len(dimensions) == 2 else (devices,)), dimensions
+        copies = max(math.prod(mesh_shape) // math.prod(cuts.values()), 1)
+        return mesh.Grid((copies, *cuts.values()), (None, *cuts))
+    return mesh.Grid.over(mesh_shape, [dimension if dimension >= 0 else None for dimension in shard_dims])
 
 
 @define("ttnn.mesh_shard", whole_mesh=True)

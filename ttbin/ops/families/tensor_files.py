@@ -23,24 +23,25 @@ def dump_tensor(call: Call, x: Slot, *, file_path: str) -> list[Slot]:
 
 @define("ttnn.load_tensor", whole_mesh=True)
 def load_tensor(call: Call, *, file_path: str) -> list[Slot]:
-    """Which devices hold the same values is settled now, by an earlier dump or by the file as it is."""
-    folder, spec = call.context.folder(), call.result
+    """The shards' shapes, and which are copies, are settled now: by an earlier dump, or by the file as it is."""
+    folder, spec, devices = call.context.folder(), call.result, call.devices
     path = folder.locate(file_path)
 
     def sharing(shards: list[Array]) -> Leaders:
-        return leaders_of(call.devices, tuple(id(shards[device % len(shards)]) for device in range(call.devices)))
+        return leaders_of(devices, tuple(id(shards[device % len(shards)]) for device in range(devices)))
 
     if dumped := call.context.dumped.get(path):
-        leaders, whole = leaders_of(call.devices, dumped), dumped.whole
+        leaders, whole, shapes = leaders_of(devices, dumped), dumped.whole, [each.shape for each in dumped.shards]
     else:
         stored = folder.read(path, spec)
-        leaders, whole = sharing(stored), len(stored) == 1
+        leaders, whole, shapes = sharing(stored), len(stored) == 1, [each.shape for each in stored]
 
     def read() -> list[Array]:
         shards = folder.read(path, spec)
-        if leaders_of(call.devices, sharing(shards), leaders) != leaders:
+        if leaders_of(devices, sharing(shards), leaders) != leaders:
             raise ValueError(f"{path} no longer holds copies where it did when the session began; open a new one")
         return [shards[leader % len(shards)] for leader in dict.fromkeys(leaders)]
 
-    tensors = iter(call.on_host(read, results=[(spec.shape, call.held(spec.dtype))] * len(set(leaders)), effect=True))
+    results = [(shapes[leader], call.held(spec.dtype)) for leader in dict.fromkeys(leaders)]
+    tensors = iter(call.on_host(read, results=results, effect=True))
     return [Slot(unpacked(lambda _: next(tensors), leaders).shards, whole and not spec.on_device)]

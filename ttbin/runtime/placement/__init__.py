@@ -8,6 +8,7 @@ from ttbin.model.system import Chip
 from ttbin.runtime.placement.ledger import Ledger, allocations_of
 from ttbin.runtime.placement.records import Allocation, Overflow, Peak, Placement, Scope, Step
 from ttbin.runtime.placement.walk import Handles, Walker
+from ttbin.runtime.support import check_calls
 
 __all__ = ["L1_SMALL_SIZE", "Allocation", "Overflow", "Peak", "Placement", "Scope", "Step", "place"]
 
@@ -27,6 +28,7 @@ def place(
 
         place_commands(binary.light_metal, program, ledger)
         return _placement(ledger, [], (), ())
+    check_calls(binary, program)
     walker = Walker({function.name: function for function in binary.programs}, ledger)
     inputs = [ledger.upload(value.type, "input", program.name_of(value)) for value in program.inputs]
     for handle in filter(None, inputs):

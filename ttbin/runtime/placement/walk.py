@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ttbin.errors import Error, UnsupportedError
+from ttbin.errors import Error
 from ttbin.model.program import Op, Program
 from ttbin.runtime.placement.ledger import Handle, Ledger, allocations_of
 from ttbin.runtime.placement.records import Allocation, Scope, Step
 
-MAX_STEPS = 2_000_000
-MAX_DEPTH = 100
 Handles = Sequence[Handle | None]
 
 
@@ -18,7 +16,6 @@ class Walker:
         self._programs, self._ledger = programs, ledger
         self.leaks: list[Allocation] = []
         self._const_evals: dict[tuple[object, ...], Handles] = {}
-        self._depth = 0
         self._calls: dict[str, Callable[[Step, Handles], Handles]] = {
             "func.call": self._call,
             "ttcore.load_cached": self._load_cached,
@@ -29,11 +26,6 @@ class Walker:
 
     def walk(self, program: Program, arguments: Handles, scope: Scope) -> Handles:
         """The handles of the outputs. Whatever else the function still holds when it ends is released."""
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise UnsupportedError(f"{program.name} calls itself, or calls are nested more than {MAX_DEPTH} deep")
-        if len(self._ledger.steps) + len(program.ops) > MAX_STEPS:
-            raise UnsupportedError(f"with its calls written out, the program has more than {MAX_STEPS:,} ops")
         held = {value.id: handle for value, handle in zip(program.inputs, arguments, strict=False)}
         made = self._walk_ops(program, held, scope)
         outputs = [held.get(value.id) for value in program.outputs]
@@ -44,7 +36,6 @@ class Walker:
                 self._ledger.release(handle)
                 if alive and handle.allocation.died is not None:
                     self.leaks.append(handle.allocation)
-        self._depth -= 1
         return outputs
 
     def _walk_ops(self, program: Program, held: dict[int, Handle | None], scope: Scope) -> list[Handle]:
