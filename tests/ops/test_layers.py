@@ -124,3 +124,35 @@ def test_batch_norm_updates_its_running_statistics_in_place():
     updated = ttbin.run(replace(binary, programs=(replace(program, outputs=program.inputs[1:]),)), [x, *running])
     for got, old, statistic in zip(updated, running, (np.mean, np.var), strict=True):
         np.testing.assert_allclose(got, 0.75 * old + 0.25 * statistic(x, (0, 2, 3), keepdims=True), atol=1e-6)
+
+
+def activated(x, name, *parameters):
+    activation = Record("unary_with_param", {"op_type": name, "params": parameters})
+    return exactly("multiply", [x, np.ones_like(x)], x.shape, activations=(activation,))
+
+
+def test_tiled_prod_multiplies_along_the_lanes_of_each_tile():
+    x = 1 + normal(2, 32, 64) / 8
+    expected = np.empty_like(x)
+    for matrix, tile, lane in np.ndindex(2, 2, 32):
+        product = 1.0
+        for face, address in np.ndindex(4, 8):  # as the vector unit's load instruction addresses the tile
+            row = face // 2 * 16 + address // 2 * 4 + lane // 8
+            column = tile * 32 + face % 2 * 16 + lane % 8 * 2 + address % 2
+            expected[matrix, row, column] = product = product * x[matrix, row, column]
+    np.testing.assert_allclose(activated(x, "tiled_prod"), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("activation", "message"),
+    [
+        (["tiled_prod"], "would multiply padding"),
+        (["zero_point", 1.0], "by tt-metal either"),
+        (["elu", 1.0, 2.0], r"cannot take the parameters \[1.0, 2.0\]"),
+        (["elu", "x"], "cannot take the parameters"),
+        (["typecast", 0.0, 99.0], "cannot take the parameters"),
+    ],
+)
+def test_an_activation_with_no_meaning_is_refused(activation, message):
+    with pytest.raises(ttbin.Error, match=message):
+        activated(normal(2, 3), *activation)

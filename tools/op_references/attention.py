@@ -105,6 +105,19 @@ def _rotations(case):
     cos, sin = normal(1, 1, 9, 8), normal(1, 1, 9, 8, seed=1)
     case("rotary_embedding", [K, cos, sin], rotated(K, cos[:, :, :6], sin[:, :, :6]), narrow=True)
     case("rotary_embedding", [K, cos, sin], rotated(K, cos[:, :, 7], sin[:, :, 7]), token_index=7)
+    users, weight = normal(1, 1, 3, 64), normal(6, 8)
+    heads = users.reshape(1, 3, 8, 8)
+    turned = rotated(functional.rms_norm(heads[:, :, :6], [8], eps=0.5) * weight, cos[0, 0, 0], sin[0, 0, 0])
+    operands, results = [users, weight, cos[:, :, :1], sin[:, :, :1]], [*turned.split([4, 2], 2), heads[:, :, 6:]]
+    case(
+        "nlp_create_qkv_heads_decode_norm_rope",
+        operands,
+        results,
+        narrow=True,
+        num_heads=4,
+        num_kv_heads=2,
+        epsilon=0.5,
+    )
     # Llama's rotation is a complex product on neighbouring pairs.
     x, matrix = normal(1, 2, 3, 64), torch.block_diag(*[torch.tensor([[0.0, 1], [-1, 0]])] * 16)[None, None]
     for decode, angles in ((False, normal(1, 1, 3, 32)), (True, normal(1, 2, 1, 32))):

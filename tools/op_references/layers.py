@@ -1,14 +1,15 @@
-"""Matrix products, norms and softmax."""
+"""Matrix products, norms, softmax and losses."""
 
 import torch
 from torch.nn import functional
 
-from tools.op_references.recorder import activation, normal, record_of
+from tools.op_references.recorder import activation, integers, normal, record_of
 
 
 def record(case):
     _products(case)
     _norms(case)
+    _training(case)
 
 
 def _products(case):
@@ -50,3 +51,18 @@ def _norms(case):
     trained = functional.batch_norm(x, None, None, *vectors[2:], training=True, eps=0.5)
     variance, mean = torch.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
     case("batch_norm_training", [x, None, None, *shaped[2:]], [trained, mean, variance], epsilon=0.5)
+
+
+def _training(case):
+    logits, target, gradient = (normal(2, 1, 3, 9) * 4).requires_grad_(), integers(0, 9, 2, 3), normal(1, 1, 1, 1)
+    loss = functional.cross_entropy(logits[:, 0].mT, target, reduction="none")
+    case("cross_entropy_fw", [logits, target], loss[:, None, :, None], narrow=True)
+    case(
+        "cross_entropy_bw",
+        [logits, target, gradient],
+        torch.autograd.grad(loss.sum() * gradient / 4, logits),
+        scaler=0.25,
+    )
+    x, weight, bias = normal(2, 1, 3, 32) + 2, normal(1, 1, 1, 32), normal(1, 1, 1, 32, seed=1)
+    results = torch.native_layer_norm(x, [32], weight.flatten(), bias.flatten(), 0.5)
+    case("layernorm_fw", [x, weight, bias], results, narrow=True, epsilon=0.5, return_mean_rstd=True)

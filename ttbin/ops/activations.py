@@ -1,14 +1,15 @@
 """Functions of one element by name: those of the unary ops, and those that other ops carry in their attributes."""
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
+from ttbin.kernels.folding import scan
 from ttbin.kernels.tensor import Tensor, apply, full, maximum, minimum, where
 from ttbin.model.attributes import Attribute, Record
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import TILE, DType
 from ttbin.ops import functions as f
 from ttbin.ops.numerics import Numerics, converted, rounded
 from ttbin.tensors.rounding import Rounding
@@ -60,6 +61,19 @@ def _divide_into(x: Tensor, dividend: float, rounding: float = 0) -> Tensor:
 
 def _typecast(x: Tensor, dtype: DType) -> Tensor:
     return rounded(converted(x, dtype, Numerics.FAST), dtype, Numerics.FAST, Rounding.TYPECAST)
+
+
+def _tiled_product(x: Tensor) -> Tensor:
+    """The running product in each lane of the vector unit, through one tile.
+
+    A vector is four rows of a face, at its even columns and then at its odd ones.
+    """
+    if x.ndim < 2 or x.shape[-2] % TILE[0] or x.shape[-1] % TILE[1]:
+        raise ValueError(f"tiled_prod of {list(x.shape)} would multiply padding, which has no defined values")
+    # Tile, face, four rows, row; tile, face, pair of columns, column.
+    parts = x.reshape(-1, 2, 4, 4, x.shape[-1] // TILE[1], 2, 8, 2).permute(0, 4, 3, 6, 1, 5, 2, 7)
+    running = scan("multiply", parts.reshape(-1, 32), 1).reshape(*parts.shape)
+    return running.permute(0, 4, 6, 2, 1, 5, 3, 7).reshape(*x.shape)
 
 
 def _with_element(function: Function) -> Function:
@@ -133,27 +147,28 @@ _PLAIN: dict[str, Function] = {
     "signbit": f.sign_bit,
     "sinh": f.sinh,
     "square": lambda x: x * x,
+    "tiled_prod": _tiled_product,
 }
-ACTIVATIONS = frozenset(_PLAIN) | frozenset(_WITH_PARAMETERS)
+_REFUSED_BY_TTNN = ("dropout", "zero_point")  # the one is now an op, and the other is private to quantization
 
 
 def _activate(x: Tensor, name: str, parameters: tuple[Attribute, ...]) -> Tensor:
-    if name not in ACTIVATIONS:
-        raise ValueError(f"the activation {name!r} is not supported")
-    if name not in _WITH_PARAMETERS:
+    if name in _PLAIN and name not in _WITH_PARAMETERS:
         return _PLAIN[name](x)
-    try:
-        inspect.signature(_WITH_PARAMETERS[name]).bind(x, *parameters)
-    except TypeError:
-        raise ValueError(f"the activation {name!r} cannot take the parameters {list(parameters)}") from None
-    return _WITH_PARAMETERS[name](x, *parameters)
+    if name not in _WITH_PARAMETERS:
+        by_whom = ", by tt-metal either" * (name in _REFUSED_BY_TTNN)
+        raise ValueError(f"the activation {name!r} is not supported{by_whom}")
+    if all(isinstance(parameter, int | float) for parameter in parameters):
+        with suppress(TypeError, LookupError, OverflowError):  # too many, too few, or one that names no mode
+            return _WITH_PARAMETERS[name](x, *parameters)
+    raise ValueError(f"the activation {name!r} cannot take the parameters {list(parameters)}")
 
 
 def named(activation: Attribute) -> tuple[str, tuple[Attribute, ...]]:
     """Its name and its parameters."""
     record = activation if isinstance(activation, Record) else Record("", {"op_type": activation})
     parameters = record.get("params") or ()
-    return str(record["op_type"]).lower(), parameters if isinstance(parameters, tuple) else (parameters,)
+    return str(record.get("op_type")).lower(), parameters if isinstance(parameters, tuple) else (parameters,)
 
 
 def activated(x: Tensor, activations: Iterable[Attribute]) -> Tensor:

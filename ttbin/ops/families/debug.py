@@ -12,19 +12,27 @@ def label(call: Call, x: Slot) -> list[Slot]:
     return [x]
 
 
-@define("debug.breakpoint", "debug.memory_snapshot", ignoring=("file_path",), whole_mesh=True)
-def inspect_device(call: Call, x: Slot | None = None) -> list[Slot]:
-    """A binary does not get to start a debugger, and `ttbin memory` has every op's snapshot without a run."""
+def _logged(call: Call, x: Slot | None, text: str) -> list[Slot]:
+    def log() -> list[Array]:
+        import logging  # slow to import, and seldom needed
+
+        logging.getLogger("ttbin").warning("%s: %s", call.op.name, text)
+        return []
+
+    call.on_host(log, results=[], effect=True)
     return [x] if x and call.op.results else []
 
 
 @define("debug.print", whole_mesh=True)
 def print_message(call: Call, x: Slot | None = None, *, message: str) -> list[Slot]:
-    def log() -> list[Array]:
-        import logging  # slow to import, and seldom needed
+    return _logged(call, x, repr(message))  # quoted, so that it cannot steer a terminal
 
-        logging.getLogger("ttbin").warning("debug.print: %r", message)  # quoted, so that it cannot steer a terminal
-        return []
 
-    call.on_host(log, results=[], effect=True)
-    return [x] if x and call.op.results else []
+@define("debug.breakpoint", whole_mesh=True)
+def pass_breakpoint(call: Call, x: Slot | None = None) -> list[Slot]:
+    return _logged(call, x, "passed, since a binary does not get to start a debugger")
+
+
+@define("debug.memory_snapshot", whole_mesh=True)
+def skip_snapshot(call: Call, x: Slot | None = None, *, file_path: str) -> list[Slot]:
+    return _logged(call, x, f"{file_path!r} is not written; `ttbin memory` has the memory in use at every op")

@@ -6,9 +6,11 @@ from ttbin.kernels import shaping
 from ttbin.kernels.tensor import Tensor, arange
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import TILE, DType
+from ttbin.ops.arithmetic import FLOAT32
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.families.matmul import product
+from ttbin.ops.families.normalization import normalized
 from ttbin.ops.indices import checked
 from ttbin.ops.numerics import Fidelity
 from ttbin.ops.signature import Count, Size, Tensor4D
@@ -86,15 +88,38 @@ def join_heads_decode(call: Call, x: Tensor4D, *, num_heads: Count) -> Tensor:
     return _rows_as_declared(call, x[:, :, :num_heads].reshape(steps, 1, users, num_heads * width))
 
 
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Each column turns with the one half a row away."""
+    halves, cos, sin = (t.reshape(*t.shape[:-1], 2, -1) for t in (x, cos, sin))
+    signs = (arange(2) * 2.0 - 1.0)[:, None]
+    return (halves * cos + halves[..., ::-1, :] * signs * sin).reshape(*x.shape)
+
+
 @define("ttnn.rotary_embedding")
 def rotary(call: Call, x: Tensor, cos: Tensor, sin: Tensor, *, token_index: int | None = None) -> Tensor:
     if token_index is not None and not 0 <= token_index < cos.shape[-2]:
         raise ValueError(f"token_index is {token_index}, but the caches have {cos.shape[-2]} rows")
     rows = (0, x.shape[-2]) if token_index is None else (token_index, token_index + 1)
-    halves, cos, sin = (t.reshape(*t.shape[:-1], 2, -1) for t in (x, cos.narrow(-2, *rows), sin.narrow(-2, *rows)))
-    signs = (arange(2) * 2.0 - 1.0)[:, None]
-    y = halves * cos + halves[..., ::-1, :] * signs * sin
-    return _rows_as_declared(call, y.reshape(*x.shape))
+    return _rows_as_declared(call, _rotated(x, cos.narrow(-2, *rows), sin.narrow(-2, *rows)))
+
+
+@define("ttnn.nlp_create_qkv_heads_decode_norm_rope")
+def split_norm_and_rotate(
+    call: Call,
+    x: Tensor,
+    weight: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    num_heads: Count,
+    num_kv_heads: Count,
+    epsilon: float,
+) -> list[Tensor]:
+    """The libtt fork's. `weight` has a row for each head of queries and of keys, and all turn by one row of angles."""
+    heads, value = _in_heads(x.reshape(1, *x.shape[-2:]), [num_heads + num_kv_heads, num_kv_heads])
+    scaled = normalized(heads, epsilon, False, FLOAT32) * weight.reshape(*heads.shape[2:])
+    turned = _rotated(scaled, cos.reshape(heads.shape[3]), sin.reshape(heads.shape[3]))
+    return [turned[:, :, :num_heads], turned[:, :, num_heads:], value]
 
 
 @define("ttnn.rotary_embedding_llama")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ttbin.kernels.shaping import concat
-from ttbin.kernels.tensor import Tensor, apply, arange, maximum, where
+from ttbin.kernels.tensor import Tensor, arange, where
 from ttbin.model.tensor import DType
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
@@ -141,39 +141,4 @@ def copy(call: Call, source: Slot, destination: Slot) -> list[Slot]:
     if (dtype := call.operand(1).dtype) is not call.operand(0).dtype:
         (source,) = on_each_device(lambda x: [call.rounded(x, dtype)], source)
     destination.shards = source.shards
-    return []
-
-
-@define("ttnn.adamw", ignoring=("stochastic_rounding",), whole_mesh=True)
-def adamw(
-    call: Call,
-    parameter: Slot,
-    gradient: Slot,
-    mean: Slot,
-    square: Slot,
-    largest_square: Slot | None = None,
-    *,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    beta1_pow: float,
-    beta2_pow: float,
-    epsilon: float,
-    weight_decay: float,
-) -> list[Slot]:
-    """Results round to nearest, which is one of the two outcomes of stochastic rounding."""
-    targets = [parameter, mean, square, *([largest_square] if largest_square else [])]
-    dtypes = [value.dtype for position, value in enumerate(call.op.operands) if position != 1]
-
-    def step(p: Tensor, g: Tensor, m: Tensor, v: Tensor, largest: Tensor | None) -> list[Tensor]:
-        if any(each.shape != p.shape for each in (g, m, v, largest) if each is not None):
-            raise ValueError("its operands differ in shape")
-        m, v = m * beta1 + g * (1 - beta1), v * beta2 + g * g * (1 - beta2)
-        scale = v if largest is None else maximum(largest, v)
-        p = p - m / (1 - beta1_pow) / (apply("sqrt", scale / (1 - beta2_pow)) + epsilon) * lr - p * (lr * weight_decay)
-        return [call.rounded(x, dtype) for x, dtype in zip((p, m, v, scale), dtypes, strict=False)]
-
-    stepped = on_each_device(step, parameter, gradient, mean, square, largest_square)
-    for target, new in zip(targets, stepped, strict=True):
-        target.shards = new.shards
     return []

@@ -1,6 +1,7 @@
 """Norms and softmax. Statistics stay in float32, and variances are taken about the mean."""
 
 import math
+from collections.abc import Sequence
 
 from ttbin.kernels.folding import fold, mean
 from ttbin.kernels.tensor import Tensor
@@ -22,6 +23,12 @@ def softmax(x: Tensor, axis: int, on: Arithmetic = FLOAT32, narrow: bool = False
 def _squared_distance(x: Tensor, centre: Tensor, on: Arithmetic = FLOAT32) -> Tensor:
     distance = on.subtract(centre, x)  # not `x - centre`: the result needs that too, so it would be stored
     return on.multiply(distance, distance)
+
+
+def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance."""
+    centre = mean(x, axes, keepdims=True)
+    return centre, mean(_squared_distance(x, centre), axes, keepdims=True)
 
 
 def normalized(x: Tensor, epsilon: float, centred: bool, on: Arithmetic) -> Tensor:
@@ -164,9 +171,7 @@ def batch_norm_training(
     """Updates the running statistics in place, with the biased variance. The libtt fork also returns the batch's."""
 
     def compute(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
-        axes = [0, *range(2, x.ndim)]
-        centre = mean(x, axes, keepdims=True)
-        variance = mean(_squared_distance(x, centre), axes, keepdims=True)
+        centre, variance = moments(x, [0, *range(2, x.ndim)])
         return [batch_norm(call, x, centre, variance, weight, bias, epsilon=epsilon), centre, variance]
 
     def blended(old: Tensor, new: Tensor) -> list[Tensor]:

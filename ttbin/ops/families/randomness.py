@@ -12,6 +12,7 @@ from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import define
 from ttbin.ops.families.normalization import softmax
 from ttbin.ops.families.sorting import leading
+from ttbin.ops.functions import is_nan
 from ttbin.ops.indices import checked, take_along
 from ttbin.tensors.dtypes import Array
 
@@ -19,7 +20,7 @@ _THREEFRY_PARITY = 0x1BD11BDA
 _MOST_CANDIDATES = 32  # that the device's sampling keeps
 
 
-def uniform(call: Call, shape: Shape, seed: int | None, device: int = 0) -> Tensor:
+def _uniform(call: Call, shape: Shape, seed: int | None, device: int = 0) -> Tensor:
     """In [0, 1), and the same on every run and machine. Without a seed, each op has a stream of its own."""
     key = [device, seed % (1 << 32)] if seed else [device, 0, *_identity(call)]
 
@@ -40,7 +41,7 @@ def _identity(call: Call) -> list[int]:
 def rand(call: Call, *, size: Sequence[int], low: float = 0.0, high: float = 1.0, seed: int = 0) -> Tensor:
     if tuple(size) != call.result.shape or not low <= high:
         raise ValueError(f"it cannot fill {call.result} with {list(size)} values from {low} to {high}")
-    values = low + uniform(call, call.result.shape, seed) * (float(high) - low)
+    values = low + _uniform(call, call.result.shape, seed) * (float(high) - low)
     values = (values if call.result.dtype.is_float else apply("floor", values)).astype(call.held(call.result.dtype))
     return where(values < high, values, low)  # rounding can reach `high`, which is not in the range
 
@@ -52,7 +53,7 @@ def dropout(
     if not 0 <= prob <= 1:
         raise ValueError(f"prob is {prob}, which is not from 0 to 1")
     shards = [x.on(device) for device in range(call.devices if use_per_device_seed else len(x.shards))]
-    draws = [uniform(call, shard.shape, seed, device * use_per_device_seed) for device, shard in enumerate(shards)]
+    draws = [_uniform(call, shard.shape, seed, device * use_per_device_seed) for device, shard in enumerate(shards)]
     return [call.result_slot(where(draw < prob, 0.0, shard * scale) for draw, shard in zip(draws, shards, strict=True))]
 
 
@@ -75,7 +76,7 @@ def sampling(
         return minimum(folding.fold("add", running <= limit, -1, keepdims=True), maximum(possible - 1, 0))
 
     nucleus = take_along(running, first_past(p), 1)
-    choice = minimum(first_past(uniform(call, (users, 1), seed) * nucleus), first_past(p))
+    choice = minimum(first_past(_uniform(call, (users, 1), seed) * nucleus), first_past(p))
     return take_along(tokens, take_along(positions, choice, 1), 1).reshape(*call.result.shape)
 
 
@@ -89,6 +90,13 @@ def _threefry(key: Sequence[Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, Tens
             y = (y << turn | y >> 32 - turn) ^ x
         x, y = x + keys[stage % 3], y + (keys[(stage + 1) % 3] + stage)
     return x, y
+
+
+def stochastically_rounded(x: Tensor) -> Tensor:
+    """To bfloat16, with no bias. The draw is a cipher of the value and its place, so each training step has its own."""
+    bits, place = x.bitcast(DType.UINT32), arange(x.size).astype(DType.UINT32).reshape(*x.shape)
+    noise, _ = _threefry((bits, place), place, bits)
+    return where(is_nan(x), x, (bits + (noise >> 16)).bitcast(DType.BFLOAT16))
 
 
 def _philox(key: Sequence[Tensor], a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
