@@ -66,7 +66,7 @@ def test_a_view_shares_bytes_and_owns_nothing(device):
             lambda device: device.queue.read(
                 device.allocate(BufferConfig(L1, 64, 64, Sharding(cores_of([[13, 0, 13, 0]]), (1, 1), (1, 1))))
             ),
-            "outside the 13x10 grid",
+            "no rectangle of the chip's 13x10 grid",
         ),
         (lambda device: Device(CHIP, l1_small_size=1 << 30), "size of L1_SMALL"),
     ],
@@ -110,7 +110,7 @@ def test_programs_refuse_what_metalium_refuses(device):
     with pytest.raises(Error, match="does not run"):
         program.add_kernel("reader.cpp", FIRST, DataMovementConfig()).set_runtime_args([CoreCoord(1, 0)], [1])
     program.add_kernel("writer.cpp", cores_of([[0, 0, 0, 10]]), DataMovementConfig())
-    with pytest.raises(Error, match="the chip has 13x10"):
+    with pytest.raises(Error, match="no rectangle of the chip's 13x10 grid"):
         device.queue.launch(program)
 
 

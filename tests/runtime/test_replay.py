@@ -164,6 +164,14 @@ def test_the_first_error_ends_a_replay_and_check_finds_it(commands, message, cli
     assert outcome.code == 1 and [each["index"] for each in json.loads(outcome.out)["problems"]] == [len(commands) - 1]
 
 
+@pytest.mark.parametrize("again", [c.LoadTrace(0), c.ReplayTrace(0)])
+def test_a_trace_cannot_multiply_commands_without_bound(again, monkeypatch):
+    monkeypatch.setattr("ttbin.device.interpreter.MOST_LAUNCHES", 50)
+    binary = binary_of([c.ProgramConstructor(1), c.LoadTrace(0), *[again] * 9], {0: (c.EnqueueProgram(1),) * 10})
+    with pytest.raises(ttbin.Error, match=r"command 6 .*launch more than 50 programs"):
+        ttbin.run(binary)
+
+
 def test_a_deallocated_buffer_keeps_its_address():
     again = replace(SMALL, id=1)
     writes = [c.BufferDeallocate(0), again, c.EnqueueWriteBuffer(1, WORDS.tobytes())]

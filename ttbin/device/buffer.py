@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ttbin.device.allocator import Region
+from ttbin.device.grid import require_on_grid
 from ttbin.device.memory import Memory
 from ttbin.errors import Error
 from ttbin.model.metal import BufferConfig
@@ -13,6 +14,11 @@ from ttbin.model.system import Chip
 from ttbin.model.tensor import BufferType
 from ttbin.tensors.dtypes import Array
 from ttbin.tensors.shards import locate_pages
+
+
+def sharding_grid(config: BufferConfig, chip: Chip) -> tuple[int, int]:
+    """The "cores" of a sharded DRAM buffer are its banks, in one row."""
+    return (chip.dram_channels, 1) if config.buffer_type is BufferType.DRAM else chip.grid
 
 
 @dataclass(eq=False, slots=True)
@@ -37,12 +43,10 @@ class Buffer:
             return bank, place
         if math.prod(sharding.tensor_pages) != self.config.num_pages:
             raise Error(f"a buffer of {self.config.num_pages} pages is sharded as {list(sharding.tensor_pages)} pages")
-        # The "cores" of a sharded DRAM buffer are its banks, in one row.
-        width, height = (self.region.banks, 1) if self.config.buffer_type is BufferType.DRAM else chip.grid
-        if any(min(r.start.x, r.start.y) < 0 or r.end.x >= width or r.end.y >= height for r in sharding.cores.ranges):
-            raise Error(f"a buffer is sharded over cores outside the {width}x{height} grid")
+        grid = sharding_grid(self.config, chip)
+        require_on_grid(sharding.cores, grid)
         core, place = locate_pages(sharding)
-        return np.array([y * width + x for x, y in sharding.core_positions()])[core], place
+        return np.array([y * grid[0] + x for x, y in sharding.core_positions()])[core], place
 
     @property
     def extent(self) -> int:

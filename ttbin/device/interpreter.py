@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ttbin.device.buffer import Buffer
+from ttbin.device.buffer import Buffer, sharding_grid
 from ttbin.device.device import Device, Mesh
+from ttbin.device.grid import require_on_grid
 from ttbin.device.memory_map import MemoryMap
 from ttbin.device.program import Kernel, MetalProgram, RuntimeArg
 from ttbin.errors import Error, UnsupportedError
@@ -15,7 +16,7 @@ from ttbin.model.cores import CoreCoord, CoreRangeSet
 
 T = TypeVar("T")
 MOST_PARTS = 1024  # kernels and CBs in one program
-MOST_LAUNCHES = 4_000_000
+MOST_LAUNCHES = 4_000_000  # through traces; loading one counts as launching each of its commands
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +48,7 @@ class Interpreter:
         self.launches = 0
         self._kernels: dict[int, tuple[int, Kernel]] = {}  # each with its program's id
         self._ids: set[int] = set()
+        self._traced = 0
         self._loaded: dict[int, list[Built]] = {}
         self._handlers: dict[type, Callable[[Any], object]] = {
             commands.BufferCreate: self._create_buffer,
@@ -121,7 +123,7 @@ class Interpreter:
     def _create_buffer(self, command: commands.BufferCreate) -> None:
         device, config = self._device(command.device), command.config
         if config.sharding:
-            self._require_on_grid(config.sharding.cores, any_width=config.buffer_type == "dram")
+            self._require_on_grid(config.sharding.cores, sharding_grid(config, self.chip))
         self._require_unused(command.id)  # an allocation that fails takes no id, and a wrong id no memory
         buffer = device.allocate(config) if command.address is None else device.view(config, command.address)
         self.buffers[self._new(command.id)] = Placed(command.id, device, buffer)
@@ -150,13 +152,9 @@ class Interpreter:
             raise UnsupportedError(f"program {id} has more than {MOST_PARTS:,} kernels and circular buffers")
         return built
 
-    def _require_on_grid(self, cores: Cores, any_width: bool = False) -> CoreRangeSet:
-        (width, height), ranges = self.chip.grid, as_range_set(cores)
-        width = max(width, self.chip.dram_channels) if any_width else width
-        for part in ranges.ranges:
-            if not (0 <= part.start.x <= part.end.x < width and 0 <= part.start.y <= part.end.y < height):
-                corners = f"({part.start.x}, {part.start.y}) to ({part.end.x}, {part.end.y})"
-                raise Error(f"the cores {corners} are no rectangle of the chip's {width}x{height} grid")
+    def _require_on_grid(self, cores: Cores, grid: tuple[int, int] | None = None) -> CoreRangeSet:
+        ranges, (width, height) = as_range_set(cores), grid or self.chip.grid
+        require_on_grid(ranges, (width, height))
         if ranges.num_cores > width * height:
             raise Error("a set of core ranges names some cores twice")
         return ranges
@@ -209,6 +207,11 @@ class Interpreter:
         self.launches += 1
         self.launch(built)
 
+    def _count_traced(self, count: int) -> None:
+        self._traced += count
+        if self._traced > MOST_LAUNCHES:
+            raise UnsupportedError(f"its traces launch more than {MOST_LAUNCHES:,} programs")
+
     def _load_trace(self, command: commands.LoadTrace) -> None:
         """A trace keeps each program as it was then: later runtime args do not reach it."""
         trace = self._found(self.traces, "trace", command.trace)
@@ -217,6 +220,7 @@ class Interpreter:
                 f"trace {command.trace} holds {len(trace.data) // 4:,} words of commands for a chip's dispatch "
                 "firmware, which ttbin can list but not run. Capture the workload without its trace"
             )
+        self._count_traced(len(trace))
         launches = []
         for traced in trace:
             if isinstance(traced, commands.EnqueueProgram):
@@ -227,8 +231,7 @@ class Interpreter:
 
     def _replay_trace(self, command: commands.ReplayTrace) -> None:
         launches = self._found(self._loaded, "loaded trace", command.trace)
-        if self.launches + len(launches) > MOST_LAUNCHES:
-            raise UnsupportedError(f"its traces launch more than {MOST_LAUNCHES:,} programs")
+        self._count_traced(len(launches))
         for built in launches:
             self._launch(built)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ttbin.device.allocator import cb_base
 from ttbin.device.buffer import Buffer
+from ttbin.device.grid import overlap, require_on_grid
 from ttbin.errors import Error
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.metal import CircularBufferConfig, KernelConfig
@@ -24,7 +25,7 @@ class Kernel:
 
     def set_runtime_args(self, cores: Iterable[CoreCoord], args: Sequence[RuntimeArg]) -> None:
         for core in cores:
-            if not _overlap(self.cores, CoreRangeSet((CoreRange(core, core),))):
+            if not overlap(self.cores, CoreRangeSet((CoreRange(core, core),))):
                 raise Error(f"runtime args are set on core ({core.x}, {core.y}), where {self.path} does not run")
             self.runtime_args[core] = tuple(args)
 
@@ -80,14 +81,14 @@ class MetalProgram:
                 f"that has {shadow.bytes_per_bank:,} on each core"
             )
         for other in self.circular_buffers:
-            if (taken := other.config.formats.keys() & config.formats.keys()) and _overlap(other.cores, cores):
+            if (taken := other.config.formats.keys() & config.formats.keys()) and overlap(other.cores, cores):
                 raise Error(f"circular buffer {min(taken)} is created twice on one core")
         self._known_end = None
         self.circular_buffers.append(CircularBuffer(cores, config, shadow))
         return self.circular_buffers[-1]
 
     def add_semaphore(self, cores: CoreRangeSet, initial_value: int = 0) -> Semaphore:
-        unused = set(range(MAX_SEMAPHORES)) - {other.id for other in self.semaphores if _overlap(other.cores, cores)}
+        unused = set(range(MAX_SEMAPHORES)) - {other.id for other in self.semaphores if overlap(other.cores, cores)}
         if not unused:
             raise Error(f"a core has room for {MAX_SEMAPHORES} semaphores")
         self._known_end = None
@@ -101,7 +102,7 @@ class MetalProgram:
         for cb in self.circular_buffers:
             address = cb.fixed_address
             if address is None:
-                below = (end for cores, end in ends.items() if _overlap(cores, cb.cores))
+                below = (end for cores, end in ends.items() if overlap(cores, cb.cores))
                 address = round_up(max(below, default=cb_base(chip)), chip.dram_alignment)
                 ends[cb.cores] = address + cb.config.total_size
             addresses.append(address)
@@ -110,27 +111,10 @@ class MetalProgram:
     def cb_end(self, chip: Chip) -> int:
         """Where the CBs that need room of their own end on the fullest core, or 0 without any."""
         if self._known_end is None or self._known_end[0] is not chip:
-            self._check_cores(chip)
+            for parts in (self.kernels, self.circular_buffers, self.semaphores):
+                for part in parts:
+                    require_on_grid(part.cores, chip.grid)
             placed = zip(self.circular_buffers, self.cb_addresses(chip), strict=True)
             ends = (address + cb.config.total_size for cb, address in placed if cb.fixed_address is None)
             self._known_end = chip, max(ends, default=0)
         return self._known_end[1]
-
-    def _check_cores(self, chip: Chip) -> None:
-        width, height = chip.grid
-        parts: list[Kernel | CircularBuffer | Semaphore] = [*self.kernels, *self.circular_buffers, *self.semaphores]
-        for part in parts:
-            for cores in part.cores.ranges:
-                if not (0 <= cores.start.x <= cores.end.x < width and 0 <= cores.start.y <= cores.end.y < height):
-                    raise Error(
-                        f"a program uses the cores ({cores.start.x}, {cores.start.y}) to ({cores.end.x}, "
-                        f"{cores.end.y}), and the chip has {width}x{height}"
-                    )
-
-
-def _overlap(first: CoreRangeSet, second: CoreRangeSet) -> bool:
-    return any(
-        a.start.x <= b.end.x and b.start.x <= a.end.x and a.start.y <= b.end.y and b.start.y <= a.end.y
-        for a in first.ranges
-        for b in second.ranges
-    )
