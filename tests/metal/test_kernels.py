@@ -106,6 +106,7 @@ def test_the_sfpu_chain_is_read_from_its_define(device, chain, meaning):
     ("chain", "message"),
     [
         ("system(0);", "`system.0.`, not a call such as"),
+        ("leaky_relu_tile(0, slope);", "`slope`, not a number"),
         ("frobnicate_tile(0);", "'frobnicate' is not supported"),
         ("SFPU_OP_CHAIN_0 SFPU_OP_CHAIN_0", "never stop expanding"),
     ],
@@ -411,3 +412,23 @@ def test_a_product_of_hours_is_refused_at_once(device):
     reader.set_runtime_args(CORE, [0, 0, 1000, 1000, 1000, 0, 0, 1, 0])
     with pytest.raises(metal.KernelError, match="ttbin's limit"):
         device.command_queue().enqueue_program(program)
+
+
+def test_ctrl_c_is_no_fault_of_a_kernel_and_ends_those_that_wait(device):
+    ended = []
+
+    def waits(k):
+        try:
+            k.cb_wait_front(0, 1)
+        finally:
+            ended.append(k.path)
+
+    def interrupted(k):
+        raise KeyboardInterrupt
+
+    program = program_with_cbs(device, 0)
+    program.create_kernel(waits, CORE, metal.writer_config())
+    program.create_kernel(interrupted, CORE, metal.reader_config())
+    with pytest.raises(KeyboardInterrupt):
+        device.command_queue().enqueue_program(program)
+    assert ended == ["waits"]

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ttbin.errors import Error
 from ttbin.kernels import folding
 from ttbin.kernels.executable import Executable
 from ttbin.kernels.specs import MatrixUnit
@@ -16,7 +17,7 @@ from ttbin.model.metal import ComputeConfig
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import DType, TensorSpec
 from ttbin.ops.arithmetic import arithmetic
-from ttbin.ops.call import Call, Context
+from ttbin.ops.call import NONSENSE, Call, Context
 from ttbin.ops.numerics import Fidelity, Numerics, converted, held_as
 from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.rounding import Rounding
@@ -96,22 +97,29 @@ class _Compiled(NamedTuple):
 def _compiled(recipe: Recipe, settings: _Settings, count: int, spelling: str) -> _Compiled:
     """`spelling` tells apart what compares equal, as -0.0 and 0.0 do."""
     builder, dtype = _Builder(settings, count), settings.dtype
-    result = converted(builder.steps.packed(builder.build(("load", recipe))), dtype, settings.numerics)
+    try:
+        result = converted(builder.steps.packed(builder.build(("load", recipe))), dtype, settings.numerics)
+    except NONSENSE as problem:
+        raise Error(str(problem)) from problem
     result = result[:, 0].astype(DType.FLOAT32 if dtype.is_block else held_as(dtype, Numerics.FAST))
     executable = Executable([tensor for tensor, _, _ in builder.inputs], [result])
     return _Compiled(executable, builder.inputs, threading.Lock())
 
 
-def batch_size(tiles: Tiles) -> int:
+def fidelity_of(config: ComputeConfig) -> Fidelity:
+    fields = {name: getattr(config, name) for name in ("math_fidelity", "fp32_dest_acc_en", "math_approx_mode")}
+    return Fidelity(4).overridden_by(Record("", fields))
+
+
+def _batch_size(tiles: Tiles) -> int:
     """How many such tiles are best computed together."""
     return max(1, min(_MOST_RESULTS, _MOST_OPERANDS // sum(leaf.shape[1] for leaf in tiles.leaves)))
 
 
 def packed(tiles: Tiles, config: ComputeConfig, numerics: str, dtype: DType) -> Array:
     """The bytes `[tile, byte]`. Kernels are made for two counts only, so that few are compiled."""
-    fields = {name: getattr(config, name) for name in ("math_fidelity", "fp32_dest_acc_en", "math_approx_mode")}
-    settings = _Settings(Fidelity(4).overridden_by(Record("", fields)), Numerics(numerics), dtype)
-    full, parts, done = batch_size(tiles), [], 0
+    settings = _Settings(fidelity_of(config), Numerics(numerics), dtype)
+    full, parts, done = _batch_size(tiles), [], 0
     while done < len(tiles):
         count = full if 8 * (len(tiles) - done) > full else 1
         compiled = _compiled(tiles.recipe, settings, count, repr(tiles.recipe))

@@ -119,10 +119,6 @@ class Device:
         """Worker cores as (x, y)."""
         return self._host.machine.chip.grid
 
-    @property
-    def num_dram_banks(self) -> int:
-        return self._host.machine.chip.dram_channels
-
     def __iter__(self) -> Iterator["Device"]:
         return (Device(self._host, (1, 1), (id,)) for id in self.ids)
 

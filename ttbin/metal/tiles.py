@@ -17,12 +17,16 @@ Recipe = tuple[Any, ...]
 _RAW_FORMATS = {"RawUInt8": DType.UINT8, "RawUInt16": DType.UINT16, "RawUInt32": DType.UINT32, "Tf32": DType.FLOAT32}
 
 
+def require_tile(tile: Tile) -> None:
+    if tile[0] not in (1, 2, 4, 8, 16, 32) or tile[1] not in (16, 32):
+        raise Error("there are no tiles of {}x{}".format(*tile))
+
+
 def dtype_of(format: CircularBufferFormat) -> DType:
     dtype = format.data_format if isinstance(format.data_format, DType) else _RAW_FORMATS.get(format.data_format or "")
     if dtype is None or format.transposed or format.face_geometry:
         raise UnsupportedError(f"tile math cannot use a CB of {format}")
-    if not all(side in (1, 2, 4, 8, 16, 32) for side in format.tile) or format.tile[1] < 16:
-        raise Error("there are no tiles of {}x{}".format(*format.tile))
+    require_tile(format.tile)
     if format.page_size < (size := tile_bytes(dtype, format.tile)):
         raise Error(f"a CB's pages have {format.page_size:,} bytes, and a tile of {dtype} needs {size:,}")
     return dtype
@@ -91,7 +95,6 @@ class Tiles:
 
 def joined(parts: Sequence[Tiles]) -> Tiles:
     """Tiles of one recipe as one run."""
-
     first = parts[0]
     if any(part.recipe != first.recipe for part in parts):
         raise Error("one sum of products takes tiles of several formats")

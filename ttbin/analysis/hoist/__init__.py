@@ -59,10 +59,8 @@ def hoist(binary: Binary, ops: Sequence[str] = (), const_eval: bool = False, at:
         libraries = {**binary.cpu_libraries, hoisting.library: link(linker, object_files(graphs, target), graphs)}
         module = replace(binary.module, cpu_module=module_text(new, binary))
         hoisted.binary = replace(hoisted.binary, module=module, cpu_libraries=libraries)
-        hoisted.library, hoisted.processor = (
-            hoisting.library,
-            target.cpu if target.is_x86 else target.triple.split("-")[0],
-        )
+        hoisted.library = hoisting.library
+        hoisted.processor = target.cpu if target.is_x86 else target.triple.split("-")[0]
     return hoisted
 
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Hashable, Sequence
 
 from ttbin.analysis.hoist.functions import cpu_function, graph_of, is_conversion, tensors
-from ttbin.analysis.wording import describe_location
 from ttbin.errors import Error
 from ttbin.kernels.standalone import is_native
 from ttbin.model.binary import Binary
+from ttbin.model.locations import describe_location
 from ttbin.model.program import Op, Program
 from ttbin.model.tensor import DType, TensorSpec
 from ttbin.ops.definition import definitions

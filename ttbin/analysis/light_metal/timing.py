@@ -11,11 +11,12 @@ from pathlib import PurePosixPath
 
 from ttbin.analysis.timing.prediction import TimedLaunch, TimedOp, Timing, timed
 from ttbin.device.interpreter import Built, describe_command
+from ttbin.device.memory_map import MemoryMap
 from ttbin.device.program import MetalProgram
 from ttbin.errors import Error
 from ttbin.files import StrPath
+from ttbin.metal.arithmetic import fidelity_of
 from ttbin.metal.context import Context
-from ttbin.metal.inference import Hardware as Device
 from ttbin.metal.launch import Launch
 from ttbin.metal.library import Library, stock_kernel
 from ttbin.metal.machine import Machine
@@ -31,13 +32,13 @@ from ttbin.runtime.light_metal.built_in import BuiltIn
 from ttbin.runtime.light_metal.checking import built_in_kernel, content_of, hardware_for, launches_of, without_firmware
 from ttbin.runtime.light_metal.checksums import CHECKSUM
 
-_PHASES = {"lofi": 1, "hifi2": 2, "hifi3": 3}
 _OPERAND_KIB = 2
 
 
 def time_commands(binary: Binary, system: StrPath | None, l1_small_size: int) -> Timing:
     """Launches count one after the other, also those on different chips of a mesh."""
-    content, timer = content_of(binary), _Timer(hardware_for(binary, system, l1_small_size))
+    content, target = content_of(binary), hardware_for(binary, system, l1_small_size)
+    timer = _Timer(target.memory_map, target.mesh_shape)
     timer.traces = without_firmware(content)
     for index, command in enumerate(content.commands):
         timer.location = f'loc("command {index}")'
@@ -51,8 +52,8 @@ def time_commands(binary: Binary, system: StrPath | None, l1_small_size: int) ->
 class _Timer(Machine):
     """No stock kernel's work depends on its data, so none is written or compared."""
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(device.memory_map, device.mesh_shape, Library())
+    def __init__(self, memory_map: MemoryMap, mesh_shape: tuple[int, int]) -> None:
+        super().__init__(memory_map, mesh_shape, Library())
         self.hardware, self.location = Hardware.of(self.chip), ""
         self.ops: list[TimedOp] = []
         self._priced: dict[int, tuple[Op, tuple[TimedLaunch, ...]]] = {}
@@ -93,7 +94,7 @@ class _Timer(Machine):
 
 def _task(program: MetalProgram, is_known: bool) -> Task:
     kernel = max(program.kernels, key=lambda each: isinstance(each.config, ComputeConfig))
-    phases = _PHASES.get(kernel.config.math_fidelity, 4) if isinstance(kernel.config, ComputeConfig) else 0
+    phases = fidelity_of(kernel.config).phases if isinstance(kernel.config, ComputeConfig) else 0
     cores = {core for each in program.kernels for core in each.cores.cores()}
     name = PurePosixPath(kernel.path).stem if is_known else "unknown kernels"
     return Task(name, max(len(cores), 1), (), (), Settings(phases))
@@ -110,18 +111,13 @@ def _work(task: Task, hardware: Hardware, contexts: Sequence[Context]) -> Work:
         mover = work.reader if context.config.processor else work.writer
         work.dram_bytes += counts.dram_bytes
         mover.all_cores_bytes += counts.l1_bytes
-        if counts.dram_bytes + counts.l1_bytes > mover.bytes:
+        if (moved := counts.dram_bytes + counts.l1_bytes) > mover.bytes:
             mover.dram_trips, mover.l1_trips = counts.dram_transfers, counts.l1_transfers
-            mover.commands, mover.bytes = (
-                counts.dram_transfers + counts.l1_transfers,
-                counts.dram_bytes + counts.l1_bytes,
-            )
+            mover.commands, mover.bytes = counts.dram_transfers + counts.l1_transfers, moved
     work.engine.tile, products = steps.pop("pack", 0), steps.pop("matmul", 0)
     work.steps = max(work.engine.tile, products, 1)
-    work.engine.known_cycles, work.engine.operand_kib = (
-        products * PHASE_CYCLES * task.settings.phases,
-        products * _OPERAND_KIB,
-    )
+    work.engine.known_cycles = products * PHASE_CYCLES * task.settings.phases
+    work.engine.operand_kib = products * _OPERAND_KIB
     for function, count in steps.items():
         apply_functions(work, count, () if function in ("add", "subtract", "multiply") else (function,))
     return work
