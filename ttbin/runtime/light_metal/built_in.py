@@ -4,8 +4,7 @@ Its runtime args are buffers: for each tensor operand and then each tensor resul
 """
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, takewhile
@@ -15,6 +14,7 @@ import numpy as np
 
 from ttbin.errors import Error, FormatError
 from ttbin.formats.json_values import Place, decode, decode_attributes, encode, encode_attributes
+from ttbin.metal.tiles import require_tile
 from ttbin.model.commands import BUILT_IN, NUMERICS, Data
 from ttbin.model.metal import BufferConfig
 from ttbin.model.program import Op, Value
@@ -49,7 +49,7 @@ class BuiltIn:
     def defines(self) -> dict[str, str]:
         sides = (("IN", self.op.operands), ("OUT", self.op.results))
         defines = {
-            f"TTBIN_{side}{at}": _json(encode(value.type)) for side, values in sides for at, value in enumerate(values)
+            f"TTBIN_{side}{at}": _type_text(value.type) for side, values in sides for at, value in enumerate(values)
         }
         optional = {
             "ATTRIBUTES": encode_attributes(self.op.attributes),
@@ -81,6 +81,11 @@ def _json(data: Any) -> str:
     return json.dumps(data, separators=(",", ":"))
 
 
+@lru_cache(maxsize=4096)
+def _type_text(kind: TensorSpec | str) -> str:
+    return _json(encode(kind))
+
+
 def _place(text: str, define: str) -> Place:
     try:
         return Place(json.loads(text), f"the define {define}", "$")
@@ -99,8 +104,8 @@ def _type(text: str) -> TensorSpec | str:
     kind: TensorSpec | str = decode(_place(text, "of a type"), TensorSpec | str)
     if not isinstance(kind, str):
         _sane(kind.shape)
-        if kind.tile and not (set(kind.tile) <= {1, 2, 4, 8, 16, 32} and kind.tile[1] >= 16):
-            raise FormatError("there are no tiles of {}x{}".format(*kind.tile))
+        if kind.tile:
+            require_tile(kind.tile)
         if kind.memory.shard and not min(kind.memory.shard.shape, default=0) > 0:
             raise FormatError(f"there are no shards of the shape {list(kind.memory.shard.shape)}")
     return kind
@@ -141,11 +146,6 @@ def as_bytes(values: Array, spec: TensorSpec) -> memoryview:
 def as_values(data: Data | Array, spec: TensorSpec) -> Array:
     config = interleaved_config(spec)
     if not _is_paged(spec):
-        return np.frombuffer(data, numpy_dtype(spec.dtype), math.prod(spec.shape)).reshape(spec.shape)
+        return np.frombuffer(data, numpy_dtype(spec.dtype), spec.size).reshape(spec.shape)
     pages = np.frombuffer(data, np.uint8, config.size).reshape(config.num_pages, config.page_size)
     return from_pages(np.ascontiguousarray(pages[:, : paging(spec).page_size]).reshape(-1), spec)
-
-
-def by_tensor(parts: Sequence[Any], devices: int) -> list[Sequence[Any]]:
-    """What there is for each runtime arg, grouped by tensor."""
-    return [parts[start : start + devices] for start in range(0, len(parts), devices)]

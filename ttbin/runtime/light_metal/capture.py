@@ -17,10 +17,9 @@ from ttbin.model.binary import Binary
 from ttbin.model.commands import BUILT_IN, DEVICES, AddressOf, Command, LightMetal
 from ttbin.model.cores import CoreCoord, CoreRangeSet
 from ttbin.model.metal import BufferConfig, CircularBufferConfig, ComputeConfig
-from ttbin.model.program import Program
+from ttbin.model.program import Op, Program
 from ttbin.model.tensor import BufferType, TensorSpec
 from ttbin.ops.call import Slot
-from ttbin.ops.footprints.script import Launch
 from ttbin.ops.numerics import Numerics, held_as
 from ttbin.runtime.capacity import chip_for
 from ttbin.runtime.inputs import Shards, uploaded
@@ -107,6 +106,7 @@ class _Queue:
         self._checksums: list[int] = []
         self._buffers: dict[Resident, list[int]] = {}
         self._programs: dict[object, tuple[int, int]] = {}  # ids of a program and its kernel, as ttnn caches them
+        self._footprints: dict[object, tuple[CoreCoord | CoreRangeSet, list[int]]] = {}
 
     def _submit(self, command: Command) -> None:
         self._machine.execute(command)
@@ -163,10 +163,13 @@ class _Queue:
         step.arrays = []  # a model's weights are not held twice
 
     def _launch(self, step: Run) -> None:
-        launch, devices = self._fullest_launch(step), range(len(step.residents[0].shapes))
-        cores, sizes = (launch.cores, [cb.size for cb in launch.cbs if not cb.aliased]) if launch else (_CORE, [])
+        path, defines, devices = step.built_in.path, step.built_in.defines(), range(len(step.residents[0].shapes))
+        l1 = [device.regions[BufferType.L1] for device in self._machine.mesh.devices]
+        room = min(region.lowest_occupied for region in l1)
+        if (key := (path, *defines.items(), room, l1[0].allocated, l1[0].lowest_occupied)) not in self._footprints:
+            self._footprints[key] = self._fullest_launch(step.built_in.op, room)
         args = [AddressOf(id) for resident in step.residents for id in self._buffers[resident]]
-        self._run(step.built_in.path, step.built_in.defines(), cores, sizes, args, devices)
+        self._run(path, defines, *self._footprints[key], args, devices)
 
     def _run(
         self,
@@ -187,13 +190,12 @@ class _Queue:
         self._submit(commands.SetRuntimeArgs(kernel, first, tuple(args)))
         self._submit(commands.EnqueueProgram(program))
 
-    def _fullest_launch(self, step: Run) -> Launch | None:
-        """Of the programs that ttnn would launch for the op, the one whose CBs take most, if they fit."""
-        devices = self._machine.mesh.devices
-        room = min(device.regions[BufferType.L1].lowest_occupied for device in devices)
-        launches = launches_of(step.built_in.op, devices[0])
+    def _fullest_launch(self, op: Op, room: int) -> tuple[CoreCoord | CoreRangeSet, list[int]]:
+        """The cores and CB sizes of the program whose CBs take most, among those of ttnn's for the op that fit."""
+        launches = launches_of(op, self._machine.mesh.devices[0])
         fitting = [launch for launch in launches if launch.program.cb_end(self._machine.chip) <= room]
-        return max(fitting, key=lambda launch: launch.cb_bytes, default=None)
+        launch = max(fitting, key=lambda launch: launch.cb_bytes, default=None)
+        return (launch.cores, [cb.size for cb in launch.cbs if not cb.aliased]) if launch else (_CORE, [])
 
     def _create_program(
         self, path: str, defines: dict[str, str], cores: commands.Cores, cb_sizes: Sequence[int]

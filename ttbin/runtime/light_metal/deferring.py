@@ -7,6 +7,7 @@ whatever could reach the memory in another way (a view, a tile kernel) first has
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import TensorSpec
 from ttbin.ops.call import Slot
 from ttbin.ops.numerics import Numerics, held_as
-from ttbin.runtime.light_metal.built_in import OUTPUT, BuiltIn, as_bytes, as_values, by_tensor, interleaved_config
+from ttbin.runtime.light_metal.built_in import OUTPUT, BuiltIn, as_bytes, as_values, interleaved_config
 from ttbin.runtime.light_metal.checking import buffers_of, built_in_kernel
 from ttbin.runtime.light_metal.checksums import CHECKSUM, checksum, checksum_args
 from ttbin.runtime.light_metal.values import evaluated, given
@@ -165,7 +166,7 @@ class DeferringMachine(Machine):
         if key not in self._prepared:
             built_in = BuiltIn.of(kernel.path, kernel.config.defines)
             specs, lowering = built_in.specs(devices), self._lowering(built_in.numerics)
-            require_runnable(built_in, devices, len(self.mesh.devices))
+            _require_runnable(built_in, devices, len(self.mesh.devices))
             self._prepared[key] = _Prepared(
                 built_in, specs, [interleaved_config(spec).size for spec in specs], lowering
             )
@@ -183,8 +184,8 @@ class DeferringMachine(Machine):
     def _launch_built_in(self, kernel: Kernel, devices: int) -> None:
         built_in, specs, sizes, lowering = self._prepare(kernel, devices)
         op, buffers = built_in.op, buffers_of(kernel, sizes)
-        tensors = iter(by_tensor(list(zip(buffers, specs, strict=True)), devices))
-        parts = [() if isinstance(value.type, str) else next(tensors) for value in (*op.operands, *op.results)]
+        args, values = zip(buffers, specs, strict=True), (*op.operands, *op.results)
+        parts = [[] if isinstance(value.type, str) else list(islice(args, devices)) for value in values]
         read = [[self._tensor(buffer, spec) for buffer, spec in each] for each in parts[: len(op.operands)]]
         if op.name == OUTPUT:
             self._outputs.append([Pending(tensor, spec) for tensor, spec in zip(read[0], specs, strict=True)])
@@ -241,7 +242,7 @@ class DeferringMachine(Machine):
         self._held.clear()
 
 
-def require_runnable(built_in: BuiltIn, devices: int, mesh_size: int) -> None:
+def _require_runnable(built_in: BuiltIn, devices: int, mesh_size: int) -> None:
     op = built_in.op
     tensors = [value for value in op.operands if not isinstance(value.type, str)]
     if op.name == OUTPUT:

@@ -37,7 +37,7 @@ class Replay:
     def __init__(self, binary: Binary, options: Options) -> None:
         self.content, self._options = content_of(binary), options
         self.hardware = hardware_for(binary, options.system, options.l1_small_size, options.memory_map)
-        self.tally, self.resources = Tally(), Resources()
+        self.tally, self.resources, self._recording = Tally(), Resources(), Capture()
         kernels = [kernel for kernel in self.content.all_of(CreateKernel) if kernel.path.startswith(BUILT_IN)]
         self._has_built_ins = bool(kernels)
         recorded = {kernel.config.defines.get(NUMERICS) for kernel in kernels if "TTBIN_IN0" in kernel.config.defines}
