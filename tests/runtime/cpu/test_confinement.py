@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import re
+import signal
 import socket
 import struct
 import subprocess
@@ -266,6 +267,18 @@ def test_it_dies_with_its_parent(tmp_path):
     except BaseException:
         os.kill(pid, 9)
         raise
+
+
+def test_ctrl_c_ends_a_call_and_its_process(tmp_path):
+    write_ttnn(calling(library(doubling(SPIN))), tmp_path / "spin.ttnn")
+    words = [sys.executable, "-m", "ttbin", "run", tmp_path / "spin.ttnn", "--cpu-library-seconds", "600"]
+    with subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, text=True) as parent:
+        try:
+            pid = eventually(lambda: next((each for each in children(parent.pid) if spinning(each)), None))
+            parent.send_signal(signal.SIGINT)
+            assert (parent.communicate(timeout=60)[1], state(pid)) == ("ttbin: interrupted\n", "gone")
+        finally:
+            parent.kill()
 
 
 def spinning(pid):
