@@ -2,6 +2,8 @@
 
 import re
 import struct
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +19,7 @@ from ttbin.formats.ttnn.writing import write_ttnn
 
 _EDGES = (0, 0, 1, 1, 2, 3, 7, 31, 32, 33, 64, 255, 256, 1000, 65535, 65536, 10**6, -1, -1, -2)
 _EDGES += (2**31 - 1, 2**31, -(2**31), 2**32 - 1, 2**32, 2**63 - 1, 2**64)
+_CAPTURED_EVERY = 5  # of the compiled files, since each costs a run
 _NUMBER = re.compile(rb"(?:(?<![\w%#.])|(?<=\dx))-?\d+(?:\.\d+(?:e[-+]\d+)?)?")
 _UNREAD = re.compile(rb'loc\(.*|"0x\w*"|#system_desc = .*')
 # A word is swapped for another of its kind from the same text or, where there are some, from these.
@@ -46,6 +49,7 @@ class Original:
         self.path, self.data = path, path.read_bytes()
         self.scalars: list[tuple[int, int]] = []
         self.offsets: list[int] = []
+        self.digits: list[int] = []
         self.text, self.text_field = b"", 0
         read, raw_string = Buffer.read, Buffer.raw_string
 
@@ -56,7 +60,9 @@ class Original:
             elif not isinstance(value, dict):
                 target = at + struct.unpack_from("<I", buffer.data, at)[0]
                 self.offsets += [at, target, *[tag_at] * bool(tag_at)]
-                if isinstance(value, tuple) and value and isinstance(value[0], int):
+                if isinstance(value, str):
+                    self.digits += [target + 4 + found.start() for found in re.finditer(rb"\d", value.encode())]
+                elif isinstance(value, tuple) and value and isinstance(value[0], int):
                     self.scalars += [(target + 4 + 4 * index, 4) for index in range(min(len(value), 16))]
             return value
 
@@ -125,6 +131,13 @@ def edge_values(random: Random, original: Original) -> bytearray:
     return data
 
 
+def string_digit(random: Random, original: Original) -> bytearray:
+    """A capture's defines hold types, attributes and the memory map."""
+    data = bytearray(original.data)
+    data[random.choice(original.digits or [0])] = random.choice(b"00123456789-")
+    return data
+
+
 def _replaced(random: Random, original: Original, pattern: re.Pattern[bytes], new: Callable[[bytes], bytes]) -> bytes:
     """Changing a word everywhere keeps the types consistent, so the damage gets past the parser."""
     found = list(pattern.finditer(original.read_text))
@@ -172,13 +185,14 @@ def text_line(random: Random, original: Original) -> bytearray:
     return original.with_text(b"\n".join(lines))
 
 
-_OF_BYTES = {flipped_bytes: 2, truncation: 1, splice: 1, edge_offset: 2, edge_values: 12}
-_OF_TEXT = {**_OF_BYTES, edge_values: 2, text_number: 8, text_attribute: 8, text_word: 7, text_line: 2}
+_OF_BYTES = {flipped_bytes: 2, truncation: 1, splice: 1, edge_offset: 2, edge_values: 12, string_digit: 3}
+_OF_TEXT = {**_OF_BYTES, edge_values: 2, string_digit: 0, text_number: 8, text_attribute: 8, text_word: 7, text_line: 2}
 
 
 class Originals:
     def __init__(self, shared: Path, folder: Path) -> None:
-        self._folder = folder
+        self._folder = folder / "originals"
+        self._folder.mkdir(exist_ok=True)
         self._compiled = [Original(path) for path in sorted(shared.glob("corpus/compiled/*/*.ttnn"))]
         self._captures = [Original(path) for path in sorted(shared.glob("lightmetal/**/*.ttlm"))]
 
@@ -189,14 +203,24 @@ class Originals:
         name = f"{original.path.parent.name}/{original.path.name}"
         if share > 0.85:
             original, name = self._packed(original), f"{name}, packed again"
+        elif share > 0.75:
+            original = self._captured(random.choice(self._compiled[::_CAPTURED_EVERY]))
+            name = f"a capture of {original.path.stem}"
         kinds = _OF_TEXT if original.binary.origin.read_from == "text" else _OF_BYTES
         (damage,) = random.choices(list(kinds), list(kinds.values()))
         return Damaged(bytes(damage(random, original)), original.path.suffix, f"{damage.__name__} in {name}")
 
     def _packed(self, original: Original) -> Original:
         """The corpus has layouts that are read from their text. In ttbin's own, the payload is read."""
-        path = self._folder / "packed" / f"{original.path.parent.name}.ttnn"
+        path = self._folder / f"{original.path.parent.name}.ttnn"
         if not path.exists():
-            path.parent.mkdir(exist_ok=True)
             write_ttnn(original.binary, path)
+        return Original(path)
+
+    def _captured(self, original: Original) -> Original:
+        """Only ttbin's own captures have built-in kernels."""
+        path = self._folder / f"{original.path.parent.name}.ttlm"
+        if not path.exists():
+            words = ["run", original.path, "--capture", path]
+            subprocess.run([sys.executable, "-m", "ttbin", *words], check=True, capture_output=True)
         return Original(path)
