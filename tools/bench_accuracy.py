@@ -18,7 +18,6 @@ from ttbin.formats.tensor_files import read_tensors, write_tensors
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.binary import Binary, Golden
-from ttbin.model.tensor import DType
 from ttbin.runtime.goldens import op_key
 from ttbin.runtime.watching import Executed
 
@@ -42,8 +41,7 @@ def with_goldens(binary: Binary, inputs: Path) -> Binary:
         tensors[op_key(executed.site)] = executed.results[0]
 
     (tensors["output_0"],) = ttbin.run(binary, inputs, numerics="reference", on_op=keep, ops=["matmul", "linear"])
-    dense = {key: Dense(array.shape, DType(array.dtype.name), array.tobytes()) for key, array in tensors.items()}
-    return replace(binary, goldens=tuple(Golden(key, 0, value) for key, value in dense.items()))
+    return replace(binary, goldens=tuple(Golden(key, 0, Dense.of(array)) for key, array in tensors.items()))
 
 
 def command(*words: object) -> tuple[int, Any]:

@@ -17,6 +17,9 @@ INTRODUCTION = """# Commands
 - The exit codes are ttrt's: 0 passed, 42 wrong numbers, 1 anything else.
 - No file is written unless an option names it, apart from the [kernel cache](running.md#settings) and what
   `schema add` learns. A file that is read is never overwritten.
+- Ctrl-C, SIGTERM, a full disk and a closed pipe end a command with the code 1. Each file is then as it was before, or
+  complete; `--save-ops` keeps those of the ops that have run.
+- Names from a file are shown with control characters escaped, as in `\\x1b`. JSON has them as they are.
 - Output fits the terminal's width, or `COLUMNS`. It has no colour in a pipe, or with `NO_COLOR` set.
 """
 

@@ -57,7 +57,8 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     with all_or_none() as batch, _attempt(f"write {path}"):
         target = _target(path)
         batch.drafts.append(draft := target.with_name(f".ttbin-{os.urandom(8).hex()}.tmp"))
-        with draft.open("xb") as stream:
+        # Given a stream that only writes, `np.save` goes around it to C's stdio, and misses a full disk there.
+        with draft.open("x+b") as stream:
             yield stream
         if target.exists():
             draft.chmod(target.stat().st_mode)

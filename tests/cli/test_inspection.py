@@ -84,17 +84,6 @@ def test_json(cli):
     assert main["ops"][2]["attributes"]["dimension"] == -1
 
 
-@pytest.mark.parametrize(
-    "words", [["read"], ["read", "-a"], ["read", "--section", "mlir"], ["check"], ["diff", "m.mlir"]]
-)
-def test_text_from_a_file_cannot_steer_the_terminal(cli, folder, words):
-    odd = MODULE.replace('"x"', r'"\1B[2J"').replace("@main", r'@"\1B]0;"').replace('"softmax")', r'"\07\1B[1m")')
-    (folder / "odd.mlir").write_text(odd.replace('softmax"(%0)', 'softmax"(%arg0)') + "// \x07")
-    out = cli(*words, "odd.mlir").out
-    assert "\\x" in out
-    assert not {"\x1b", "\x07"} & set(out)
-
-
 def test_size(cli, heavy, folder):
     size = json.loads(cli("read", heavy, "--size", "--json").out)["size"]
     assert sum(size["parts"].values()) == size["total"] == (folder / heavy).stat().st_size

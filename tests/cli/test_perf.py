@@ -82,7 +82,7 @@ def test_against_prints_an_entry_for_each_device_op(cli, tmp_path):
         ("perf m.ttnn --csv x.csv --filter views", "it can have const_eval"),
         ("perf m.ttnn --loops 0", "from 1 to"),
         ("perf m.ttnn --program-index -1", "neither a number"),
-        ("perf m.ttnn --no-emulate --artifact-dir m.ttnn", "cannot write in"),
+        ("perf m.ttnn --no-emulate --artifact-dir m.ttnn", "cannot make the folder"),
         ("report m.ttnn -o m.ttnn", "is also an input"),
         ("report m.ttnn -o missing/page.html", "cannot write"),
     ],

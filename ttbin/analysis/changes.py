@@ -7,7 +7,6 @@ from typing import Literal
 
 from ttbin.analysis.wording import describe
 from ttbin.model.attributes import Attribute, Dense, Record
-from ttbin.model.program import FUNCTION_ATTRIBUTES, Op
 
 Kind = Literal["added", "removed", "changed"]
 
@@ -51,7 +50,3 @@ def _same(a: Attribute, b: Attribute) -> bool:
         return (math.isnan(a) and math.isnan(b)) or (a == b and math.copysign(1, a) == math.copysign(1, b))
     # An empty list is how some compilers write an attribute that others leave out.
     return a == b or (a in (None, ()) and b in (None, ()))
-
-
-def plain_attributes(op: Op) -> dict[str, Attribute]:
-    return {name: value for name, value in op.attributes.items() if not name.endswith(FUNCTION_ATTRIBUTES)}

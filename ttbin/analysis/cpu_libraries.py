@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ttbin.analysis.wording import describe_location
 from ttbin.errors import Error
 from ttbin.files import StrPath, all_or_none, atomic_write
 from ttbin.formats.cpu_calls import CpuCall, CpuLibraries
 from ttbin.model.binary import Binary
+from ttbin.model.locations import describe_location
 
 _FUNCTION = re.compile(r'^[ \t]*+(?:llvm|func)\.func (?:\w+ )?@"?([^\s"(]+)', re.MULTILINE)
 

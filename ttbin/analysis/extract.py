@@ -13,7 +13,7 @@ from ttbin.files import StrPath
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Binary, Golden
 from ttbin.model.program import Op, Value
-from ttbin.model.tensor import DType, TensorSpec
+from ttbin.model.tensor import TensorSpec
 from ttbin.ops.call import Call
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.goldens import op_key
@@ -59,8 +59,8 @@ def extract(
     with open_session(small, own | {"numerics": Numerics.REFERENCE}) as reference:
         expected = reference.run(given)
     keys = list(dict.fromkeys(golden.key for golden in inherited))
-    computed = [golden for golden in _goldens("output", expected) if golden.key not in keys]
-    small = replace(small, goldens=(*_goldens("input", given), *computed, *inherited))
+    computed = [golden for golden in as_goldens("output", expected) if golden.key not in keys]
+    small = replace(small, goldens=(*as_goldens("input", given), *computed, *inherited))
     with open_session(small, own) as check:
         names = ([cut.function.name_of(value) for value in side] for side in (cut.inputs, outputs))
         return Extracted(small, cut.sites[0], cut.sites[-1], next(names), next(names), keys, check.report())
@@ -179,10 +179,10 @@ def _golden(key: str, tensor: Output | Mapping[int, Array]) -> Iterator[Golden]:
         tensor if isinstance(tensor, Mapping) else dict(enumerate(tensor if isinstance(tensor, list) else [tensor]))
     )
     for device, array in shards.items():
-        yield Golden(key, device, Dense(array.shape, DType(array.dtype.name), array.tobytes()))
+        yield Golden(key, device, Dense.of(array))
 
 
-def _goldens(side: str, tensors: Sequence[Output]) -> list[Golden]:
+def as_goldens(side: str, tensors: Sequence[Output]) -> list[Golden]:
     return [golden for number, tensor in enumerate(tensors) for golden in _golden(f"{side}_{number}", tensor)]
 
 

@@ -23,7 +23,7 @@ from ttbin.runtime.session import Session
 OPTIONS = (
     *("inputs", "init", "seed", "split", "tensor_dir", "enable_golden", "disable_golden", "pcc"),
     *("numerics", "program_index", "system", "l1_small_size", "threads", "fuse", "progress"),
-    *("trust_cpu_library", "cpu_library_seconds", "cpu_library_mib"),
+    *("trust_cpu_library", "cpu_library_seconds", "cpu_library_mib", "while_seconds"),
 )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from ttbin.analysis.alignment import Keys, Pair, align, align_with_moves
-from ttbin.analysis.changes import Change, Kind, attribute_changes, plain_attributes
-from ttbin.analysis.wording import describe, describe_op, describe_type
+from ttbin.analysis.changes import Change, Kind, attribute_changes
+from ttbin.analysis.wording import describe, describe_op, describe_type, plain_attributes
 from ttbin.model.attributes import Attribute
 from ttbin.model.program import Op, Program, Value
 

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from ttbin.analysis.cpu_libraries import list_libraries, nested_modules
-from ttbin.analysis.wording import describe_location
 from ttbin.formats.json_values import encode, encode_attributes
 from ttbin.formats.layouts.forks import LIBTT_RELEASES
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.binary import Binary, Origin
+from ttbin.model.locations import describe_location
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import TensorSpec
 

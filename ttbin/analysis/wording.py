@@ -7,7 +7,7 @@ from functools import lru_cache
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.locations import describe_location as describe_location
-from ttbin.model.program import Op, Program
+from ttbin.model.program import FUNCTION_ATTRIBUTES, Op, Program
 from ttbin.model.system import Chip, System
 from ttbin.model.tensor import TILE, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
 
@@ -61,6 +61,11 @@ def describe(value: Attribute) -> str:
         case CoreCoord():
             return f"({value.x},{value.y})"
     return "none" if value is None else str(value)
+
+
+def plain_attributes(op: Op) -> dict[str, Attribute]:
+    """Without those that name functions, which `describe_op` shows as operands."""
+    return {name: value for name, value in op.attributes.items() if not name.endswith(FUNCTION_ATTRIBUTES)}
 
 
 def describe_op(op: Op, program: Program) -> str:

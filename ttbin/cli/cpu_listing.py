@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ttbin.analysis.cpu_libraries import list_libraries, nested_modules
-from ttbin.cli.lines import counted, flow, styled, terminal_width
-from ttbin.cli.output import human_bytes, plain
+from ttbin.cli.lines import bold, counted, flow, terminal_width, wrapped
+from ttbin.cli.output import human_bytes
 from ttbin.model.binary import Binary
 
 
@@ -16,7 +16,7 @@ def _title(library: dict[str, Any]) -> str:
 def library_rows(binary: Binary) -> Iterator[tuple[str, str]]:
     """For the summary."""
     for library in list_libraries(binary):
-        facts = [_title(library), f"{counted(len(library['calls']), 'call')}"]
+        facts = [_title(library), counted(len(library["calls"]), "call")]
         if "problem" not in library:
             imports = " ".join(library["imports"][:8]) + " ..." * (len(library["imports"]) > 8)
             facts += [counted(len(library["exports"]), "export"), f"imports {imports or 'nothing'}"]
@@ -25,22 +25,22 @@ def library_rows(binary: Binary) -> Iterator[tuple[str, str]]:
 
 def module_lines(binary: Binary) -> Iterator[str]:
     modules, width = nested_modules(binary), terminal_width()
-    yield styled(plain(f"module @{binary.module.name}".removesuffix(" @")), "bold")
+    yield bold(f"module @{binary.module.name}".removesuffix(" @"))
     for name, members in modules.items():
-        yield f"  {styled(f'ttcore.{name}', 'bold')}"
+        yield f"  {bold(f'ttcore.{name}')}"
         for label, names in members.items():
             if names:
                 yield flow(f"    {label:14}", names, width)
     if not binary.cpu_libraries:
         yield "There is no CPU library."
     for library in list_libraries(binary):
-        yield f"    {styled(plain(_title(library)), 'bold')}"
+        yield f"    {bold(_title(library))}"
         yield from _library_lines(library, width)
 
 
 def _library_lines(library: dict[str, Any], width: int) -> Iterator[str]:
     if "problem" in library:
-        yield flow("      ", library["problem"].split(), width, gap=" ")
+        yield wrapped(library["problem"], "      ")
     for label in ("needed", "imports", "exports"):
         if library.get(label):
             yield flow(f"      {label:12}", library[label], width)
@@ -52,5 +52,5 @@ def _library_lines(library: dict[str, Any], width: int) -> Iterator[str]:
     for (symbol, convention, signature), places in callers.items():
         missing = "not exported" * (symbol not in library.get("exports", [symbol]))
         yield flow("      ", [symbol, convention, missing], width, 8)
-        yield flow("        ", signature.split(), width, 10, " ")
+        yield wrapped(signature, "        ", hang=2)
         yield flow("        called by ", places, width)

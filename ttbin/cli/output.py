@@ -1,17 +1,12 @@
 """What all commands share when they print."""
 
 import json
-import re
 import sys
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ttbin.formats.results import strict
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from ttbin.formats.results import printable, strict
 
 
 class ExitCode(IntEnum):
@@ -22,20 +17,9 @@ class ExitCode(IntEnum):
     WRONG_NUMBERS = 42
 
 
-def _escape_controls(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
 def plain(text: str) -> str:
     """Text from a file as one line that cannot steer a terminal."""
-    return _escape_controls(text).replace("\n", "\\n")
-
-
-def console(stderr: bool = False) -> "Console":
-    """A console that reads no markup in strings. Style with `rich.text.Text`."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    return text if text.isprintable() else printable(text).replace("\n", "\\n")
 
 
 def print_json(data: object) -> None:
@@ -43,7 +27,9 @@ def print_json(data: object) -> None:
 
 
 def print_error(message: str) -> None:
-    lines = f"ttbin: {_escape_controls(message)}".split("\n")
+    """Further lines are indented, so that a line end in a name cannot pass for other output."""
+    first, *others = printable(message).split("\n")
+    lines = [f"ttbin: {first}", *("  " + line.removeprefix("  ") for line in others)]
     print(*map(_folded, lines) if sys.stderr.isatty() else lines, sep="\n", file=sys.stderr)
 
 
@@ -68,3 +54,24 @@ def human_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+
+
+def human_loops(seconds: Sequence[float]) -> str:
+    return human_seconds(sorted(seconds)[len(seconds) // 2]) + f" a loop (median of {len(seconds)})" * (
+        len(seconds) > 1
+    )
+
+
+def human_error(error: float | None) -> str:
+    if not error:
+        return "-" if error is None else "0"
+    if not 1e-5 <= error < 1000:
+        return f"{error:.0e}"
+    return f"{error:.3%}" if error < 1e-3 else f"{error:.2%}" if error < 10 else f"{error:,.0%}"
+
+
+def error_and_pcc(measured: Mapping[str, Any] | None, error: str = "error") -> list[str]:
+    """Two cells of a table."""
+    if measured is None:
+        return ["-", "-"]
+    return [human_error(measured[error]), "-" if measured["pcc"] is None else f"{measured['pcc']:.6f}"]

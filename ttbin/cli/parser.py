@@ -59,12 +59,22 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     if first not in COMMANDS:
         raise ttbin.Error(_not_a_command(first))
     parser = command_parser(first)
-    arguments, unknown = parser.parse_known_args(others)
+    try:
+        arguments, unknown = parser.parse_known_intermixed_args(others)
+    except ttbin.Error as error:
+        raise ttbin.Error(_with_advice(str(error), parser, others)) from None
     if unknown:
         word, flags = unknown[0], [flag for action in parser._actions for flag in action.option_strings]
         guess = _guess(word.partition("=")[0], flags)
         parser.error(f"there is no option {word}{guess}" if word.startswith("-") else f"did not expect {word}")
     return arguments
+
+
+def _with_advice(message: str, parser: argparse.ArgumentParser, words: Sequence[str]) -> str:
+    greedy = [flag for each in parser._actions if each.nargs in ("+", "*") for flag in each.option_strings]
+    if message.startswith(("missing FILE", "missing PATH")) and (used := [word for word in words if word in greedy]):
+        return message.replace("\n", f"; put it first, since {used[-1]} takes all the words after it\n", 1)
+    return message
 
 
 def _not_a_command(word: str) -> str:
@@ -115,11 +125,3 @@ def summary_of(name: str) -> str:
 
     source = Path(commands.__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
     return (ast.get_docstring(ast.parse(source)) or "").partition("\n\n")[0]
-
-
-def program_index(word: str) -> int | str:
-    """The type of `--program-index`, where it can be `all`."""
-    word = word.strip().lower()
-    if word != "all" and not word.isdecimal():
-        raise argparse.ArgumentTypeError(f"{word!r} is neither a number from 0 nor all")
-    return word if word == "all" else int(word)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ttbin.cli.output import console
-
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -23,9 +21,10 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     def update(activity: str, fraction: float) -> None:
         nonlocal bar
         if bar is None and terminal and time.monotonic() - start > _QUIET_SECONDS:
+            from rich.console import Console
             from rich.progress import Progress
 
-            bar = Progress(console=console(stderr=True), transient=True)
+            bar = Progress(console=Console(stderr=True), transient=True)
             bar.add_task(activity, total=1)
             bar.start()
         if bar:

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 
 from ttbin.analysis.size import Sizes
 from ttbin.analysis.summary import input_kinds, op_counts, port_names, release_of
-from ttbin.analysis.wording import describe, describe_location, describe_op, describe_type
+from ttbin.analysis.wording import describe, describe_op, describe_type, plain_attributes
 from ttbin.cli.cpu_listing import library_rows
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
+from ttbin.cli.lines import UNLIMITED, bold, columns, counted, fact, flow, styled, tail, terminal_width
 from ttbin.cli.output import human_bytes, plain
 from ttbin.formats.tensorbin.header import Header
 from ttbin.model.binary import Binary, Origin
-from ttbin.model.program import FUNCTION_ATTRIBUTES, Op, Program
+from ttbin.model.locations import describe_location
+from ttbin.model.program import Op, Program
 from ttbin.model.system import Chip, System
 
 _MOST_PORTS = 8
 _MOST_PROGRAMS = 8
 _MOST_COLUMNS = 4
-_LABEL = 12
 _KINDS = {
     "ttnn": "TTNN binary",
     "ttm": "TTMetal binary",
@@ -35,14 +35,14 @@ def summary_lines(binary: Binary, programs: Sequence[Program], sizes: Sizes) -> 
         return
     origin, width = binary.origin or Origin(""), terminal_width()
     kind = _KINDS.get(origin.format, origin.format)
-    yield f"{styled(plain(binary.name), 'bold')}: {kind}, {human_bytes(sizes.total)}"
+    yield f"{bold(binary.name)}: {kind}, {human_bytes(sizes.total)}"
     for label, text in (*_origin_rows(origin), *_system_rows(binary), *_content_rows(binary, sizes)):
-        yield flow(f"  {label}".ljust(_LABEL), text.split(), width, gap=" ")
+        yield fact(label, text)
     public = [program for program in programs if not program.private] or programs
     indices = {program.name: index for index, program in enumerate(binary.programs)}
     for program in public[:_MOST_PROGRAMS]:
         yield ""
-        yield f"{styled(f'Program {indices[program.name]}: {plain(program.name)}', 'bold')}, {_extent([program])}"
+        yield f"{bold(f'Program {indices[program.name]}: {program.name}')}, {_extent([program])}"
         yield from _port_lines(program, width)
     shown = {program.name for program in public[:_MOST_PROGRAMS]}
     if others := [program for program in programs if program.name not in shown]:
@@ -50,7 +50,7 @@ def summary_lines(binary: Binary, programs: Sequence[Program], sizes: Sizes) -> 
         yield f"\n{styled(counted(len(others), f'{adjective} program'), 'bold')}, {_extent(others)}"
         yield flow("  ", _abridged([program.name for program in others]), width)
     if counts := op_counts(programs):
-        yield f"\n{styled('Ops', 'bold')}"
+        yield f"\n{bold('Ops')}"
         yield from _count_lines(counts, width)
 
 
@@ -116,12 +116,12 @@ def _port_lines(program: Program, width: int) -> list[str]:
     rows += [(f"output {n}", describe_type(value.type)) for n, value in enumerate(program.outputs[:_MOST_PORTS])]
     room = max(width - 2 - max(map(len, columns(rows)), default=0), 16)
     names = [*(input_names[n] for n in wanted), *output_names]
-    ends = [name if len(name) <= room else "..." + name[3 - room :] for name in names]
+    ends = [tail(name, room) for name in names]
     lines = columns([(*row, end) for row, end in zip(rows, ends, strict=False)])
     hidden = Counter(kinds) - Counter(kinds[index] for index in wanted)
     hidden["output"] = max(len(program.outputs) - _MOST_PORTS, 0)
-    if more := [counted(count, f"more {kind}") for kind, count in hidden.items() if count]:
-        lines.append(styled(plain(f"  and {', '.join(more)} (--ops lists all)"), "dim"))
+    if rest := [counted(count, f"more {kind}") for kind, count in hidden.items() if count]:
+        lines.append(styled(plain(f"  and {', '.join(rest)} (--ops lists all)"), "dim"))
     return lines
 
 
@@ -139,11 +139,10 @@ def _count_lines(counts: dict[str, int], width: int) -> list[str]:
 
 
 def listing_lines(binary: Binary, programs: Sequence[Program], with_attributes: bool) -> Iterator[str]:
-    """In a pipe each op has one line, for grep."""
-    width = terminal_width(in_a_pipe=1 << 30)
+    width = terminal_width(in_a_pipe=UNLIMITED)
     indices = {program.name: index for index, program in enumerate(binary.programs)}
     for count, program in enumerate(programs):
-        title = styled(f"Program {indices[program.name]}: {plain(program.name)}", "bold")
+        title = bold(f"Program {indices[program.name]}: {program.name}")
         yield "\n" * bool(count) + f"{title}, {'private, ' * program.private}{_extent([program])}"
         digits = len(str(len(program.ops))) + 2
         margin, indent = " " * (digits + 2), digits + 6
@@ -153,18 +152,18 @@ def listing_lines(binary: Binary, programs: Sequence[Program], with_attributes: 
             parts = [describe_op(op, program), *(describe_type(value.type) for value in op.results)]
             parts += [f"{name}={describe(op.attributes[name])}" for name in _attributes_to_list(op, with_attributes)]
             yield flow(f"{index:{digits}}  ", [*parts, describe_location(op.location)], width, indent)
-        yield f"{margin}return {', '.join(map(program.name_of, program.outputs))}".rstrip()
+        yield flow(margin, [f"return {', '.join(map(program.name_of, program.outputs))}".rstrip()], width, indent)
 
 
 def _attributes_to_list(op: Op, wants_all: bool) -> list[str]:
     """A fused activation is always listed, or a step of the model would seem to be missing."""
     if wants_all:
-        return [name for name in op.attributes if not name.endswith(FUNCTION_ATTRIBUTES)]
+        return list(plain_attributes(op))
     return [name for name, value in op.attributes.items() if name.endswith(("activation", "activations")) and value]
 
 
 def size_lines(binary: Binary, sizes: Sizes) -> Iterator[str]:
-    yield f"{styled(plain(binary.name), 'bold')}: {human_bytes(sizes.total)}"
+    yield f"{bold(binary.name)}: {human_bytes(sizes.total)}"
     shares = {name: size / sizes.total for name, size in sizes.parts.items()}
     rows = [
         (human_bytes(sizes.parts[name]), f"{share:.1%}", name, "#" * round(24 * share))
@@ -172,18 +171,20 @@ def size_lines(binary: Binary, sizes: Sizes) -> Iterator[str]:
     ]
     yield from columns(rows, right=[0, 1])
     if sizes.largest:
-        yield f"\n{styled('Largest', 'bold')}"
+        yield f"\n{bold('Largest')}"
         yield from columns(
             [(human_bytes(each.size), each.kind, each.type, each.name) for each in sizes.largest], right=[0]
         )
 
 
 def tensor_file_lines(file: str, header: Header) -> list[str]:
-    stored = sum({shard.offset: shard.size for shard in header.shards}.values())
+    stored = sum(size for _, size in {(shard.offset, shard.size) for shard in header.shards})
     axes = ", ".join("copied" if axis is None else f"split along {axis}" for axis in header.split_axes)
     mesh = f" on a mesh of {'x'.join(map(str, header.mesh_shape))}" + f" ({axes})" * bool(axes)
+    others = dict.fromkeys(str(list(shard.shape)) for shard in header.shards if shard.shape != header.spec.shape)
     rows = [
-        ("Each shard", describe_type(header.spec)),
+        ("First shard" if others else "Each shard", describe_type(header.spec)),
+        *[("Others", ", ".join(_abridged(list(others))))] * bool(others),
         ("Shards", f"{len(header.shards):,}" + mesh * (len(header.shards) > 1)),
     ]
-    return [f"{styled(plain(file), 'bold')}: tensor, {human_bytes(stored)}", *columns(rows)]
+    return [f"{bold(file)}: tensor, {human_bytes(stored)}", *columns(rows)]

@@ -1,9 +1,9 @@
-"""The flags of `ttbin run`. Each is the keyword of the same name on `ttbin.run` and `ttbin.Session`."""
+"""The flags of `ttbin run`. Each is the keyword of the same name on `ttbin.run`, or else on `ttbin.run_suite`."""
 
 import argparse
 from functools import partial
 
-from ttbin.cli.parser import program_index
+from ttbin.cli.flags import CPU_LIBRARY, program_index, share
 from ttbin.formats.results import IGNORED_FLAGS
 
 
@@ -12,22 +12,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--numerics", metavar="KIND", help="fast (default), exact (the chip's own arithmetic) or reference (float32)")
     add("--program-index", type=program_index, metavar="N", help="a number or all (default: the first; in suites, all)")
     add("--loops", type=int, metavar="N", help="run N times (default 1)")
-    add("--threads", type=int, metavar="N", help="how many threads (default: one for each core)")
+    share(add, "--threads", "--while-seconds")
     for add_group in (_tensors, _comparing, _suites, _device, _captures, _ttrt):
         add_group(parser)
 
 
 def _tensors(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("inputs and outputs").add_argument
-    add("--inputs", nargs="+", metavar="FILE", help="safetensors or npz with the keys 0, 1, ..., or npy or tensorbin")
-    add("--init", metavar="KIND", help="inputs to make without --inputs: randn (default), arange, zeros, ones")
-    add("--seed", type=int, metavar="N", help="seed of the inputs that are made (default 0)")
-    add("--split", nargs="+", metavar="N=DIM", help="split input N over the mesh; N=DIM,DIM for each axis, - copies")
-    add("--join", nargs="+", metavar="N=DIM", help="join the shards of output N, in the same words")
+    share(add, "--inputs", "--init", "--seed", "--split", "--join")
     add("-o", "--save-outputs", metavar="FILE", help="write the outputs as .safetensors, .npz, .npy or .tensorbin")
     add("--save-ops", metavar="DIR", help="write each op's results there as .npy")
-    add("--ops", nargs="+", metavar="OP", help="only these: 12, 12:20, matmul, or a place such as model.py:3")
-    add("--tensor-dir", metavar="DIR", help="the folder that the binary may load and dump tensors in")
+    add("--ops", nargs="+", metavar="OP", help="with --save-ops, only these: 12, 12:20, matmul, model.py:3")
+    share(add, "--tensor-dir")
 
 
 def _comparing(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +31,7 @@ def _comparing(parser: argparse.ArgumentParser) -> None:
         "comparing", "A binary's embedded goldens are used unless inputs are chosen."
     ).add_argument
     add("--expect", nargs="+", metavar="FILE", help="compare the outputs with these")
-    add("--enable-golden", action="store_true", help="use the goldens beside the binary too, as a suite does")
-    add("--disable-golden", action="store_true", help="use no goldens")
-    add("--pcc", type=float, metavar="R", help="least correlation, which sets all limits (default 0.99)")
+    share(add, "--enable-golden", "--disable-golden", "--pcc")
 
 
 def _suites(parser: argparse.ArgumentParser) -> None:
@@ -50,12 +44,9 @@ def _suites(parser: argparse.ArgumentParser) -> None:
 
 def _device(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the device and the CPU library").add_argument
-    add("--system", metavar="NAME", help="a card's name or a .ttsys file (default: the binary's own, else p150)")
-    add("--l1-small-size", type=int, metavar="BYTES", help="size of L1_SMALL (default 65536)")
+    share(add, "--system", "--l1-small-size")
     add("--enforce-memory", action="store_true", help="fail, as the chip would, where memory is predicted to overflow")
-    add("--trust-cpu-library", action="store_true", help="run the binary's native code unconfined, as any program")
-    add("--cpu-library-seconds", type=float, metavar="S", help="cap on a CPU call (default 15 + 2 per MiB of tensors)")
-    add("--cpu-library-mib", type=int, metavar="N", help="cap on its memory (default 2048 + 16 per MiB of tensors)")
+    share(add, *CPU_LIBRARY)
 
 
 def _captures(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
+from ttbin.cli.lines import UNLIMITED, bold, columns, counted, styled, table, tail, terminal_width, wrapped
 from ttbin.cli.output import human_seconds, plain
 
 if TYPE_CHECKING:
@@ -18,42 +18,31 @@ def _time(ns: float) -> str:
     return human_seconds(ns / 1e9)
 
 
-def _prose(text: str, start: str = "") -> str:
-    return flow(start, text.split(), terminal_width(), gap=" ")
-
-
-def _table(rows: Sequence[Sequence[str]], right: Sequence[int], fitted: bool = True) -> list[str]:
-    """If `fitted`, the last column keeps only as much of its end as there is room for."""
-    if fitted:
-        room = max(terminal_width() - 2 - max(map(len, columns([row[:-1] for row in rows], right=right))), 12)
-        ends = (plain(row[-1]) for row in rows)
-        rows = [
-            [*row[:-1], end if len(end) <= room else "..." + end[3 - room :]]
-            for row, end in zip(rows, ends, strict=True)
-        ]
-    heading, *lines = columns(rows, right=right)
-    return ["", styled(heading, "dim"), *lines]
+def _table(rows: Sequence[Sequence[str]], right: Sequence[int], in_a_pipe: int = 80) -> list[str]:
+    """The last column keeps only as much of its end as there is room for."""
+    room = max(terminal_width(in_a_pipe) - 2 - max(map(len, columns([row[:-1] for row in rows], right))), 12)
+    return ["", *table([[*row[:-1], tail(row[-1], room)] for row in rows], right)]
 
 
 def timing_lines(summary: Entry, every_op: bool) -> Iterator[str]:
     total, steady = summary["predicted_device_ns"], [op for op in summary["ops"] if not op["const_eval"]]
-    yield f"{styled(plain(summary['file']), 'bold')}: {plain(summary['program'])}"
-    chip = f"{summary['arch']}, {summary['cores']} cores, {summary['launches']:,} launches"
-    yield f"\n{styled('Predicted on the chip', 'bold')}   {styled(_time(total), 'bold')}  ({chip})"
+    yield f"{bold(summary['file'])}: {plain(summary['program'])}"
+    chip = f"{plain(summary['arch'])}, {summary['cores']} cores, {summary['launches']:,} launches"
+    yield f"\n{bold('Predicted on the chip')}   {bold(_time(total))}  ({chip})"
     if total:
         shares = [f"{bound} {ns / total:.0%}" for bound, ns in summary["predicted_ns_by_bound"].items()]
-        yield _prose(", ".join(shares), "  bound by              ")
+        yield wrapped(", ".join(shares), "  bound by              ")
     if summary["const_eval_ns"]:
         yield f"  first run only        {_time(summary['const_eval_ns'])} more, for const-eval"
     yield from _emulator_lines(summary)
     if every_op and summary["ops"]:
-        yield from _op_table(summary["ops"], total, fitted=False)
+        yield from _op_table(summary["ops"], total, in_full=True)
     elif steady:
         if len(steady) > _MOST_LISTED:
             yield from _kind_table(steady, total)
-        yield from _op_table(_slowest(steady), total, fitted=True)
+        yield from _op_table(_slowest(steady), total, in_full=False)
     yield ""
-    yield from map(_prose, _notes(summary, steady))
+    yield from map(wrapped, _notes(summary, steady))
     yield from (f"Wrote {plain(path)}" for path in summary.get("saved", ()))
 
 
@@ -76,7 +65,7 @@ def _emulator_lines(summary: Entry) -> Iterator[str]:
         each, preparing = human_seconds(emulator["run_seconds"]), human_seconds(emulator["preparing_seconds"])
         yield f"{label}{each}  (measured here, after {preparing} of planning)"
     elif summary["emulator_skipped"] != "not wanted":
-        yield _prose(f"not timed, as {summary['emulator_skipped']} (see --emulate)", label)
+        yield wrapped(f"not timed, as {summary['emulator_skipped']} (see --emulate)", label)
 
 
 def _kind_table(ops: list[Entry], total: int) -> list[str]:
@@ -91,19 +80,19 @@ def _kind_table(ops: list[Entry], total: int) -> list[str]:
     return _table(rows, (0, 1, 2))
 
 
-def _op_table(ops: list[Entry], total: int, fitted: bool) -> list[str]:
-    rows = [("predicted", "share", "bound", "slowest ops" if fitted else "op", "" if fitted else "result", "from")]
+def _op_table(ops: list[Entry], total: int, in_full: bool) -> list[str]:
+    rows = [("predicted", "share", "bound", "op" if in_full else "slowest ops", "result" * in_full, "from")]
     for op in ops:
-        name = op["op"].removeprefix("ttnn.")[: 30 if fitted else None] + f" x{op['runs']:,}" * (op["runs"] > 1)
+        name = op["op"].removeprefix("ttnn.")[: None if in_full else 30] + f" x{op['runs']:,}" * (op["runs"] > 1)
         share = "once" if op["const_eval"] else f"{_spent(op) / total:.1%}"
         results = ", ".join(op["results"][:1])
-        where = (op["location"] or results) if fitted else op["location"]
-        rows.append((_time(_spent(op)), share, op["bound"], name, "" if fitted else results, where))
-    return _table(rows, (0, 1), fitted)
+        where = op["location"] if in_full else op["location"] or results
+        rows.append((_time(_spent(op)), share, op["bound"], name, results * in_full, where))
+    return _table(rows, (0, 1), UNLIMITED if in_full else 80)
 
 
 def _notes(summary: Entry, steady: list[Entry]) -> Iterator[str]:
-    yield "A model predicts the kernels' time, without the host's gaps between them."
+    yield "This is the kernels' time alone, without the host's gaps between them."
     if not summary["ops"]:
         yield "The file records no launch that can be timed."
     if any(op["depends_on_data"] for op in steady):
@@ -119,14 +108,14 @@ def _notes(summary: Entry, steady: list[Entry]) -> Iterator[str]:
 
 
 def profile_lines(name: str, profile: "Profile", every_op: bool) -> Iterator[str]:
-    yield f"{styled(plain(name), 'bold')}: {counted(len(profile.ops), 'device op')} on {profile.hardware.arch}"
+    yield f"{bold(name)}: {counted(len(profile.ops), 'device op')} on {plain(profile.hardware.arch)}"
 
     def row(label: str, errors: "Errors") -> tuple[str, ...]:
         times = _time(errors.measured_ns), _time(errors.predicted_ns)
         return label, f"{errors.ops:,}", *times, f"{errors.total_error:+.0%}", f"{errors.median_error:.0%}"
 
     rows = [row(*entry) for entry in (*profile.by_family.items(), ("all", profile.errors))]
-    *lines, last = _table([("", "ops", "measured", "predicted", "error", "median op"), *rows], range(1, 6), False)
+    *lines, last = _table([("", "ops", "measured", "predicted", "error", "median op"), *rows], range(1, 6))
     yield from (*lines, styled(last, "bold"))
 
     ops = profile.ops

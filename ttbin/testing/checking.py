@@ -1,22 +1,17 @@
 """A binary as a test: checking it against its goldens and its record, and making those."""
 
 import os
-from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-import numpy as np
-
+from ttbin.analysis.extract import as_goldens
 from ttbin.errors import Error
 from ttbin.files import all_or_none, atomic_write
 from ttbin.formats.beside import Beside
 from ttbin.formats.golden_file import write_goldens
 from ttbin.formats.loading import load
-from ttbin.model.attributes import Dense
 from ttbin.model.binary import Binary, Golden
-from ttbin.model.tensor import DType
 from ttbin.runtime.goldens import find_goldens
-from ttbin.runtime.plan import Output
 from ttbin.runtime.session import Session
 from ttbin.testing import record
 from ttbin.testing.case import run_once
@@ -65,7 +60,7 @@ def update(path: Path) -> list[str]:
     pins, tensors = record.structure(binary), None
     with _opened(binary) as session:
         if session:
-            others = beside._replace(recorded=Path(os.devnull))
+            others = beside._replace(recorded=Path(os.devnull, "none"))  # a file that cannot exist
             session.goldens = find_goldens(session.binary, session.program, others, session.options.split is None)
             _require_inputs(session)
             summary = run_once(session)
@@ -84,15 +79,10 @@ def update(path: Path) -> list[str]:
 
 
 def _tensors_to_record(session: Session) -> list[Golden]:
-    seeded = [] if session.goldens else [shards.arrays[0] for shards in session.supplied()]
-    inputs = seeded if sum(array.nbytes for array in seeded) <= MOST_STORED_INPUT_BYTES else []
-    return [*_as_goldens("input", inputs), *_as_goldens("output", session.run())]
-
-
-def _as_goldens(side: str, tensors: Sequence[Output]) -> Iterator[Golden]:
-    for number, tensor in enumerate(tensors):
-        for device, array in enumerate(map(np.asarray, tensor if isinstance(tensor, list) else [tensor])):
-            yield Golden(f"{side}_{number}", device, Dense(array.shape, DType(array.dtype.name), array.tobytes()))
+    seeded = [] if session.goldens else session.supplied()
+    is_small = sum(array.nbytes for shards in seeded for array in shards.arrays) <= MOST_STORED_INPUT_BYTES
+    inputs = [shards.by_device for shards in seeded] if is_small else []
+    return [*as_goldens("input", inputs), *as_goldens("output", session.run())]
 
 
 def has_goldens(path: Path) -> bool:

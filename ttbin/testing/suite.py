@@ -28,7 +28,11 @@ _FOR_ONE_BINARY = ("save_outputs", "capture", "save_ops", "on_op", "debugger")
 
 
 def run_suite(
-    paths: StrPath | Iterable[StrPath], on_result: Callable[[Result], object] | None = None, *, timeout: float | None = None, **options: Any
+    paths: StrPath | Iterable[StrPath],
+    on_result: Callable[[Result], object] | None = None,
+    *,
+    timeout: float | None = None,
+    **options: Any,
 ) -> list[Result]:
     """Run the binaries among and below `paths`, and give ttrt's entry for each. The keywords are `ttbin run`'s.
 
@@ -42,9 +46,10 @@ def run_suite(
     given.setdefault("program_index", "all")
     settings = parse_options(given)
     if refused := [name for name in _FOR_ONE_BINARY if given.get(name)]:
-        raise Error(f"{refused[0]} is for a single binary, in this process; for a suite there is --save-artifacts")
+        flag = refused[0] if refused[0] == "on_op" else f"--{refused[0].replace('_', '-')}"
+        raise Error(f"{flag} is for a single binary, in this process; for a suite there is --save-artifacts")
     if settings.scheduler is not None and settings.tensor_dir is not None:
-        raise Error("tensor_dir cannot be used with a scheduler: its workers need not see this disk")
+        raise Error("--tensor-dir cannot be used with a scheduler: its workers need not see this disk")
     files = _binaries(
         [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)], settings
     )

@@ -149,8 +149,9 @@ def test_text_from_the_file_stays_text(page):
     main.returns(main.op(f"odd.{markup}", x, result=x.type, location=markup.replace("/", ""), note=markup))
     browser = page(builder.build())
     browser.press("ArrowRight")
-    assert markup in browser.value("document.getElementById('details').textContent")
-    assert markup in browser.value("document.getElementById('title').textContent")
+    assert markup.replace("\u2028", "\\u2028") in browser.value("document.getElementById('details').textContent")
+    assert markup.replace("\u2028", "\\u2028") in browser.value("document.getElementById('title').textContent")
+    assert "op 0 of <!--" in browser.value("document.getElementById('details').textContent")
     assert browser.value("[document.images.length, document.scripts.length, window.ran]") == [0, 2, None]
 
 

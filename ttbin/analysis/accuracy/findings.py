@@ -6,7 +6,7 @@ from typing import Literal
 
 from ttbin.analysis.accuracy.distance import Distance, Tally
 from ttbin.analysis.accuracy.shadowing import Trail
-from ttbin.analysis.wording import describe_location
+from ttbin.model.locations import describe_location
 from ttbin.ops.exact.optimism import is_optimistic
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.comparison import Comparison

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from ttbin.analysis.wording import describe_location, describe_type
+from ttbin.analysis.wording import describe_type
 from ttbin.errors import Error
 from ttbin.files import StrPath
 from ttbin.model.binary import Binary
+from ttbin.model.locations import describe_location
 from ttbin.model.program import Program
 from ttbin.model.tensor import BufferType
 from ttbin.ops.footprints.script import CB

@@ -7,9 +7,11 @@ from typing import Any, Generic, TypeVar
 from ttbin.analysis.report.graph import Node, graph_of
 from ttbin.analysis.timing import TimedOp, Timing
 from ttbin.analysis.timing.summary import describe_launch
-from ttbin.analysis.wording import describe, describe_location, describe_type
+from ttbin.analysis.wording import describe, describe_type, plain_attributes
 from ttbin.errors import Error, UnsupportedError
-from ttbin.model.program import FUNCTION_ATTRIBUTES, Op
+from ttbin.formats.results import printable
+from ttbin.model.locations import describe_location
+from ttbin.model.program import Op
 from ttbin.model.tensor import BufferType, TensorSpec
 from ttbin.runtime.placement import Allocation, Placement, Step
 from ttbin.tensors.pages import paging
@@ -46,17 +48,18 @@ def content_of(timing: Timing) -> dict[str, Any]:
         raise UnsupportedError(f"{timing.binary.name} has {len(timing.ops):,} ops; a report holds {MOST_OPS:,}")
     nodes = graph_of(timing)
     numbers = {node: number for number, node in enumerate(nodes)}
+    positions = {id(op): index for program in timing.binary.programs for index, op in enumerate(program.ops)}
     steps = dict(zip(timing.ops, placement.steps, strict=True))
     overflows = {overflow.step: str(overflow.error) for overflow in reversed(placement.overflows)}
     types = _Table[TensorSpec | str](_tensor, lambda kind: kind)
-    launches = _Table[TimedOp](lambda op: list(map(describe_launch, op.launches)), lambda op: id(op.launches))
+    launches = _Table[TimedOp](_launches, lambda op: id(op.launches))
     attributes = _Table[Op](_attributes, lambda op: id(op.attributes))
 
     def entry(node: Node) -> dict[str, Any]:
         fields = {
             "kind": node.kind,
-            "label": node.label[:_LONGEST_TEXT],
-            "note": node.note,
+            "label": _text(node.label),
+            "note": _text(node.note),
             "parent": numbers[node.parent] if node.parent else -1,
             "types": [types(value.type) for value in node.values],
             "sources": [(numbers[source], which) for source, which in node.sources],
@@ -64,6 +67,7 @@ def content_of(timing: Timing) -> dict[str, Any]:
         if node.op:
             step = steps[node.op]
             fields |= _op(node.op, step) | {"launches": launches(node.op), "attributes": attributes(node.op.op)}
+            fields["number"] = _text(f"op {positions[id(node.op.op)]} of {node.op.function}")
             fields["overflow"] = overflows.get(step, "")
         elif node.kind == "input":
             fields["buffers"] = [_buffer(placement.inputs[node.values[0].id])]
@@ -82,15 +86,15 @@ def content_of(timing: Timing) -> dict[str, Any]:
 def _heading(timing: Timing, placement: Placement) -> dict[str, Any]:
     chip, regions = placement.device.chip, placement.device.regions
     return {
-        "file": "/".join(PurePath(timing.binary.name).parts[-2:]),  # a page is passed on, so not the whole path
-        "program": timing.program.name,
-        "arch": chip.arch,
+        "file": _text("/".join(PurePath(timing.binary.name).parts[-2:])),  # a page is passed on, so not the whole path
+        "program": _text(timing.program.name),
+        "arch": _text(chip.arch),
         "grid": chip.grid,
         "mesh": timing.binary.mesh_shape,
         "ns": timing.device_ns,
         "constEvalNs": timing.const_eval_ns,
         "bounds": timing.by_bound,
-        "overflow": str(placement.overflows[0]) if placement.overflows else "",
+        "overflow": _text(str(placement.overflows[0])) if placement.overflows else "",
         "memory": {
             kind: {
                 "banks": regions[kind].banks,
@@ -104,8 +108,8 @@ def _heading(timing: Timing, placement: Placement) -> dict[str, Any]:
 
 def _op(timed: TimedOp, step: Step) -> dict[str, Any]:
     return {
-        "name": timed.op.name[:_LONGEST_TEXT],
-        "where": describe_location(timed.op.location)[:_LONGEST_TEXT],
+        "name": _text(timed.op.name),
+        "where": _text(describe_location(timed.op.location)),
         "ns": timed.ns,
         "runs": timed.runs,
         "once": timed.first_run_only,
@@ -113,9 +117,18 @@ def _op(timed: TimedOp, step: Step) -> dict[str, Any]:
         "l1": step.l1,
         "dram": step.dram,
         "cbs": max((launch.cb_bytes for launch in step.launches), default=0),
-        "doubt": step.footprint.doubt,
+        "doubt": _text(step.footprint.doubt),
         "buffers": list(map(_buffer, step.results)),
     }
+
+
+def _launches(timed: TimedOp) -> list[dict[str, Any]]:
+    return [describe_launch(launch) | {"name": _text(launch.task.name)} for launch in timed.launches]
+
+
+def _text(text: str) -> str:
+    """A control of direction would turn the page's own words around."""
+    return printable(text[:_LONGEST_TEXT])
 
 
 def _buffer(allocation: Allocation | None) -> tuple[int, int] | None:
@@ -123,14 +136,14 @@ def _buffer(allocation: Allocation | None) -> tuple[int, int] | None:
 
 
 def _attributes(op: Op) -> list[tuple[str, str]]:
-    shown = ((name, value) for name, value in op.attributes.items() if not name.endswith(FUNCTION_ATTRIBUTES))
-    return [(name, describe(value)[:_LONGEST_TEXT]) for name, value in shown if value not in (None, ())]
+    shown = plain_attributes(op).items()
+    return [(_text(name), _text(describe(value))) for name, value in shown if value not in (None, ())]
 
 
 def _tensor(spec: TensorSpec | str) -> dict[str, Any]:
     """Shards are dealt to `cores` in turn. `extent` and `shard` are in elements, with an entry for each axis."""
     if isinstance(spec, str):
-        return {"short": spec, "text": spec}
+        return {"short": _text(spec), "text": _text(spec)}
     short = f"{'×'.join(map(str, spec.shape)) or 'scalar'} {spec.dtype}"  # noqa: RUF001
     pages, memory = paging(spec), spec.memory
     fields: dict[str, Any] = {

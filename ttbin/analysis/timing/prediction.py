@@ -13,7 +13,8 @@ from ttbin.ops.costs import Bound, Cost, Hardware, Task, cost
 from ttbin.ops.costs.launches import task_of
 from ttbin.runtime.capacity import chip_for
 from ttbin.runtime.placement import L1_SMALL_SIZE, Placement, Step, place
-from ttbin.runtime.support import choose_program, on_its_mesh
+from ttbin.runtime.submeshes import on_its_mesh
+from ttbin.runtime.support import choose_program
 
 
 class TimedLaunch(NamedTuple):

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from ttbin.analysis.timing.prediction import TimedLaunch, TimedOp, Timing
-from ttbin.analysis.wording import describe_location
+from ttbin.model.locations import describe_location
 from ttbin.ops.costs import OTHER, family
 
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from ttbin.analysis.timing.prediction import TimedLaunch, TimedOp, Timing
 from ttbin.analysis.timing.summary import describe_launch
-from ttbin.analysis.wording import describe_location, describe_type
+from ttbin.analysis.wording import describe_type
 from ttbin.errors import UnsupportedError
 from ttbin.files import StrPath, atomic_write
+from ttbin.formats.results import printable
+from ttbin.model.locations import describe_location
 from ttbin.ops.costs.cells import spell_settings, spell_tensor
 from ttbin.ops.costs.task import FIDELITIES
 
@@ -87,7 +89,7 @@ def _op_code(name: str) -> str:
 
 def _as_text(cell: str) -> str:
     """One line that a spreadsheet does not take for a formula."""
-    line = cell if cell.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in cell)
+    line = printable(cell).replace("\n", "\\n")
     return "'" + line if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 

@@ -16,24 +16,26 @@ exit codes: 0 passed, 42 an output is under the threshold, 1 anything else
 import argparse
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-from ttbin.cli.analysing import add_run_arguments, error_and_pcc, paragraph, relative, run_options
-from ttbin.cli.lines import columns, counted, styled, terminal_width
-from ttbin.cli.output import ExitCode, plain, print_json
+from ttbin.cli.flags import add_run_arguments, run_options, share
+from ttbin.cli.lines import bold, columns, counted, more, styled, table, tail, terminal_width, wrapped
+from ttbin.cli.output import ExitCode, error_and_pcc, human_error, plain, print_json
 from ttbin.cli.progress import progress_bar
 from ttbin.errors import Error
 
 _MOST_LISTED = 10
 _LEAST_SOURCE = 14  # columns
+_paragraph = partial(wrapped, hang=2)
 Found = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a .ttnn binary, or TTNN MLIR text")
+    share(add, "file")
     add("--expect", nargs="+", metavar="FILE", help="the true outputs, to tell graph from precision")
-    add("--join", nargs="+", metavar="N=DIM", help="join the shards of output N, to compare it with those")
+    share(add, "--join")
     settings = "fidelity=lofi|hifi2|hifi3|hifi4, accumulator=bf16|fp32, weights=bfp4|bfp8|bf16|fp32"
     add(
         "--what-if", nargs="+", action="append", default=[], metavar="WORD", help=f"OPS (default: all), then {settings}"
@@ -69,7 +71,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _lines(found: Found, top: int, listed: Sequence[str]) -> Iterator[str]:
-    yield f"{styled(plain(found['file']), 'bold')}: {plain(found['program'])}, {found['numerics']} against reference"
+    yield f"{bold(found['file'])}: {plain(found['program'])}, {found['numerics']} against reference"
     yield from _outputs(found)
     shown = [*found["contributors"][:top], *listed]
     if worst := found["contributors"][:top]:
@@ -92,19 +94,16 @@ def _outputs(found: Found) -> Iterator[str]:
     before, outputs = found["unchanged_outputs"], found["outputs"]
     if before is not None:
         changed = found["changed"]
-        yield from paragraph(f"With {counted(len(changed), 'op') if changed[1:] else 'op ' + changed[0]} changed:")
+        yield _paragraph(f"With {counted(len(changed), 'op') if changed[1:] else 'op ' + changed[0]} changed:")
     rows = [["Output", "Error", "PCC", *["Error before", "PCC before"] * (before is not None)]]
     worst_first = sorted(range(len(outputs)), key=lambda number: not outputs[number]["problem"])[:_MOST_LISTED]
     for number in sorted(worst_first):
         sides = [outputs[number], *([before[number]] if before else [])]
         rows.append([str(number), *(cell for side in sides for cell in error_and_pcc(side, "relative_error"))])
-    header, *lines = columns(rows, right=range(1, 5))
-    yield from (styled(header, "dim"), *lines)
-    if len(outputs) > _MOST_LISTED:
-        yield f"  and {len(outputs) - _MOST_LISTED:,} more, which --json lists"
+    yield from (*table(rows, right=range(1, 5)), *more(outputs, _MOST_LISTED))
     for number in worst_first:
         if problem := outputs[number]["problem"]:
-            yield from paragraph(f"Output {number}: {problem}.", "red", 2)
+            yield _paragraph(f"Output {number}: {problem}.", "  ", style="red")
 
 
 def _table(found: Found, labels: Sequence[str]) -> Iterator[str]:
@@ -116,20 +115,18 @@ def _table(found: Found, labels: Sequence[str]) -> Iterator[str]:
         alone, (accumulated, pcc) = error_and_pcc(op["alone"])[0], error_and_pcc(op["accumulated"])
         alone = "NaN/inf" if op["alone"] and op["alone"]["broken"] else alone
         accumulated = "NaN/inf" if op["accumulated"]["broken"] else accumulated
-        rows.append([op["label"], name, alone, relative(op["effect"]) * has_effects, accumulated, pcc])
+        rows.append([op["label"], name, alone, human_error(op["effect"]) * has_effects, accumulated, pcc])
     header, *lines = columns(rows, right=range(2, 6))
     if len(header) + 2 + _LEAST_SOURCE > terminal_width():  # long names of functions push the PCC out
         header, *lines = columns([row[:-1] for row in rows], right=range(2, 5))
     yield styled(f"{header}  Source", "dim")
     room = max(terminal_width() - len(header) - 2, _LEAST_SOURCE)
     for line, op in zip(lines, ops, strict=True):
-        yield f"{line}  {_shortened(plain(op['source']), room)}".rstrip()
+        yield f"{line}  {_shortened(op['source'], room)}".rstrip()
 
 
 def _shortened(source: str, room: int) -> str:
-    """It ends with the file and the line, which matter most."""
-    place = source if len(source) <= room else source.rpartition(" ")[2]
-    return place if len(place) <= room else "…" + place[1 - room :]
+    return tail(source if len(source) <= room else source.rpartition(" ")[2], room)
 
 
 def _named(found: Found, label: str) -> str:
@@ -144,32 +141,32 @@ def _thresholds(found: Found) -> Iterator[str]:
     else:
         error, pcc = error_and_pcc(accumulated := found["ops"][first]["accumulated"])
         figures = "NaN or infinity" if accumulated["broken"] else f"error {error}, PCC {pcc}"
-        yield from paragraph(f"First under the threshold of PCC {found['pcc']}: {_named(found, first)} ({figures}).")
+        yield _paragraph(f"First under the threshold of PCC {found['pcc']}: {_named(found, first)} ({figures}).")
     if lasting is None and any(output["problem"] for output in found["outputs"]):
         yield "  The outputs fail by a bias or a local error: see the contributors."
     elif lasting is None and first:
         yield "  Later ops recover from it."
     elif lasting != first:
-        yield from paragraph(f"The loss that lasts to the outputs starts at {_named(found, lasting)}.", indent=2)
+        yield _paragraph(f"The loss that lasts to the outputs starts at {_named(found, lasting)}.", "  ")
 
 
 def _oddities(found: Found) -> Iterator[str]:
     for each in found["oddities"]:
         kind = "NaN" if each["kind"] == "nan" else "infinity"
         if each["op"] is None:
-            yield from paragraph(f"Input {each['input']} has {kind}.", "yellow")
+            yield _paragraph(f"Input {each['input']} has {kind}.", style="yellow")
         elif each["in_reference"]:
-            yield from paragraph(f"First {kind}: {_named(found, each['op'])}. The reference has it too.", "yellow")
+            yield _paragraph(f"First {kind}: {_named(found, each['op'])}. The reference has it too.", style="yellow")
         else:
-            yield from paragraph(f"First {kind} that the reference lacks: {_named(found, each['op'])}.", "red")
+            yield _paragraph(f"First {kind} that the reference lacks: {_named(found, each['op'])}.", style="red")
 
 
 def _verdict(found: Found) -> Iterator[str]:
     if found["cause"] == "graph":
-        yield from paragraph("FAILED: it is the graph, or its inputs. Float32 misses the goldens too:", "red")
+        yield _paragraph("FAILED: it is the graph, or its inputs. Float32 misses the goldens too:", style="red")
     elif found["golden_problems"]:
-        yield from paragraph(
-            "FAILED: it is the precision. Float32 meets the goldens, and these numerics do not:", "red"
+        yield _paragraph(
+            "FAILED: it is the precision. Float32 meets the goldens, and these numerics do not:", style="red"
         )
     elif found["cause"]:
         yield styled("FAILED: precision is lost.", "red")
@@ -178,4 +175,4 @@ def _verdict(found: Found) -> Iterator[str]:
             styled("PASSED", "green") + " against the reference" + " and the goldens" * (found["golden_problems"] == [])
         )
     for problem in (found["reference_problems"] or found["golden_problems"] or [])[:_MOST_LISTED]:
-        yield from paragraph(problem, indent=2)
+        yield _paragraph(problem, "  ")

@@ -14,14 +14,14 @@ from typing import Any
 
 from ttbin.analysis.check import check_file
 from ttbin.analysis.problems import Problem, Report
-from ttbin.analysis.wording import describe_location
-from ttbin.cli.lines import counted, flow, styled, terminal_width
+from ttbin.cli.lines import counted, flow, more, styled, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, plain, print_error, print_json
 from ttbin.errors import Error
 from ttbin.files import refuse_overwriting
 from ttbin.formats.loading import files_in
 from ttbin.formats.results import result, write_json
 from ttbin.formats.systems import system_named
+from ttbin.model.locations import describe_location
 from ttbin.model.system import System
 
 _MOST_LISTED = 50
@@ -99,6 +99,6 @@ def _show(title: str, report: Report) -> None:
         if place := _place(problem):
             print(flow(start, [place, describe_location(problem.location)], width))
             start = " " * len(start)
-        print(flow(start, problem.message.split(), width, gap=" "))
-    if len(report.problems) > _MOST_LISTED:
-        print(f"  and {len(report.problems) - _MOST_LISTED:,} more, which --json lists")
+        print(wrapped(problem.message, start))
+    for line in more(report.problems, _MOST_LISTED):
+        print(line)

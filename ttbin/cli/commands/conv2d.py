@@ -16,7 +16,8 @@ from typing import Any
 
 from ttbin.analysis.memory.conv import Conv2dUsage, Suggestion, suggestions, usage_on
 from ttbin.analysis.memory.conv_params import ARCHITECTURES, CHOICES, ConvParams, chip_named
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
+from ttbin.cli.flags import share
+from ttbin.cli.lines import bold, counted, flow, styled, table, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, print_json
 from ttbin.runtime.placement import L1_SMALL_SIZE
 
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the chip").add_argument
     add("--arch", default="blackhole", help=f"{' or '.join(ARCHITECTURES)} (default blackhole)")
     add("--grid", type=_numbers((2,), "XxY"), metavar="XxY", help="worker cores (default: a P150's or an N150's)")
-    add("--l1-small-size", type=int, default=L1_SMALL_SIZE, metavar="BYTES", help="size of L1_SMALL (default 65536)")
+    share(add, "--l1-small-size", default=L1_SMALL_SIZE)
     add = parser.add_argument_group("settings, named as in ttnn").add_argument
     for field in _SETTINGS:
         default = "(optional)" if field.default is None else f"(default {str(field.default).lower()})"
@@ -103,7 +104,7 @@ def _lines(usage: Conv2dUsage) -> list[str]:
     verdict = styled("Fits", "green") if usage.fits else styled("Does not fit", "red")
     peak = f"{human_bytes(usage.peak_l1_per_core)} of {human_bytes(usage.l1_capacity)} on each core"
     lines = [f"{verdict}: L1 peaks at {peak} ({'exact' if usage.exact else 'estimated'})"]
-    lines += [flow("  ", note.split(), terminal_width(), gap=" ") for note in (usage.problem, usage.doubt) if note]
+    lines += [wrapped(note, "  ") for note in (usage.problem, usage.doubt) if note]
     shards = ", in shards of {}x{}".format(*usage.output_shard_shape) if usage.output_shard_shape else ""
     as_matmul = ", as a matmul" * (usage.path == "matmul")
     lines += [f"  {usage.shard_layout} on {counted(usage.num_cores, 'core')}{shards}{as_matmul}", ""]
@@ -111,19 +112,18 @@ def _lines(usage: Conv2dUsage) -> list[str]:
     rows.append(["all CBs", f"{usage.cb_bytes_per_core:,}", ""])
     rows.append(["output shard", f"{usage.output_bytes_per_core:,}", ""])
     rows.append(["L1_SMALL", f"{usage.l1_small_bytes_per_core:,}", ""])
-    heading, *table = columns([["bytes on each core", "", ""], *rows], right=(1,))
+    lines += table([["bytes on each core", "", ""], *rows], right=(1,))
     steps = [
         [each.name, str(each.num_cores), f"{each.cb_bytes_per_core:,}", f"{each.tensor_bytes_per_core:,}"]
         for each in dict.fromkeys(usage.programs)
     ]
-    step_heading, *step_table = columns([["program", "cores", "CBs", "tensors"], *steps], right=(1, 2, 3))
-    return [*lines, styled(heading, "dim"), *table, "", styled(step_heading, "dim"), *step_table]
+    return [*lines, "", *table([["program", "cores", "CBs", "tensors"], *steps], right=(1, 2, 3))]
 
 
 def _remedy_lines(remedies: list[Suggestion]) -> list[str]:
     if not remedies:
         return ["", "No change of up to three settings makes it fit: split the batch or the channels."]
-    lines = ["", styled("It fits with any of these", "bold")]
+    lines = ["", bold("It fits with any of these")]
     for remedy in remedies:
         options = [
             _flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{_flag(name)} {value}"

@@ -14,10 +14,10 @@ from dataclasses import asdict
 
 from ttbin.analysis.changes import Change, Kind
 from ttbin.analysis.diff import diff
-from ttbin.analysis.wording import describe_location
-from ttbin.cli.lines import flow, styled, terminal_width
-from ttbin.cli.output import ExitCode, plain, print_json
+from ttbin.cli.lines import UNLIMITED, bold, flow, styled, terminal_width
+from ttbin.cli.output import ExitCode, print_json
 from ttbin.formats.loading import load
+from ttbin.model.locations import describe_location
 
 _MARKS: dict[Kind, tuple[str, str]] = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow")}
 
@@ -38,11 +38,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show(changes: list[Change]) -> None:
-    width, program = terminal_width(in_a_pipe=1 << 30), ""
+    width, program = terminal_width(in_a_pipe=UNLIMITED), ""
     for change in changes:
         if change.program != program:
             program = change.program
-            print(styled(plain(f"In {program}:"), "bold") if program else "")
+            print(bold(f"In {program}:") if program else "")
         mark, colour = _MARKS[change.kind]
         index = change.index_a if change.index_b is None else change.index_b
         parts = [change.subject, *change.details, describe_location(change.location)]

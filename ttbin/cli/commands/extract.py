@@ -12,18 +12,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ttbin.cli.analysing import add_run_arguments, error_and_pcc, paragraph, run_options
-from ttbin.cli.lines import columns, counted, styled
-from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
+from ttbin.cli.flags import TEXT_SUFFIXES, add_run_arguments, check_output, run_options, share
+from ttbin.cli.lines import bold, counted, more, own_layout, styled, table, wrapped
+from ttbin.cli.output import ExitCode, error_and_pcc, human_bytes, print_json
 from ttbin.cli.progress import progress_bar
-from ttbin.files import refuse_overwriting
 
 _MOST_LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a .ttnn binary, or TTNN MLIR text")
+    share(add, "file")
     add("--ops", required=True, metavar="A:B", help="as `ttbin read --ops` numbers them; both ends are included")
     add("--trip", type=int, default=0, metavar="N", help="for ops in a loop, the trip whose inputs count (default 0)")
     add("-o", "--output", required=True, metavar="FILE", help="the .ttnn file to write")
@@ -34,7 +33,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.analysis.extract import extract
     from ttbin.formats.ttnn.writing import write_ttnn
 
-    refuse_overwriting([arguments.file, *(arguments.inputs or ())], arguments.output)
+    check_output(arguments, "a binary", TEXT_SUFFIXES)
     with progress_bar() as progress:
         small = extract(arguments.file, arguments.ops, trip=arguments.trip, **run_options(arguments), progress=progress)
     written, program = write_ttnn(small.binary, arguments.output), small.binary.programs[0]
@@ -67,16 +66,11 @@ def execute(arguments: argparse.Namespace) -> int:
 def _lines(about: dict[str, Any]) -> Iterator[str]:
     parts = [counted(about["ops"], "op"), counted(len(about["inputs"]), "input")]
     parts += [f"goldens for {counted(about['op_goldens'], 'op')}"] * bool(about["op_goldens"])
-    yield f"Wrote {styled(plain(about['output']), 'bold')}: {human_bytes(about['bytes'])}, {', '.join(parts)}"
+    yield f"Wrote {bold(about['output'])}: {human_bytes(about['bytes'])}, {', '.join(parts)}"
     rows = [["Output", "Was", "Type", "Golden", "Error", "PCC"]]
     for number, each in enumerate(about["outputs"][:_MOST_LISTED]):
         rows.append([str(number), each["was"], each["type"], each["golden"], *error_and_pcc(each, "relative_error")])
-    header, *lines = columns(rows, right=(4, 5))
-    yield from (styled(header, "dim"), *lines)
-    if len(about["outputs"]) > _MOST_LISTED:
-        yield f"  and {len(about['outputs']) - _MOST_LISTED:,} more, which --json lists"
-    if about["note"]:
-        yield from paragraph(f"It has ttbin's own layout, which upstream's runtime refuses: {about['note']}")
+    yield from (*table(rows, right=(4, 5)), *more(about["outputs"], _MOST_LISTED), *own_layout(about["note"]))
     yield styled("By itself, it fails:", "yellow") if about["problems"] else "By itself, it passes at this threshold."
     for problem in about["problems"][:_MOST_LISTED]:
-        yield from paragraph(problem, indent=2)
+        yield wrapped(problem, "  ", hang=2)

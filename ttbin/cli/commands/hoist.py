@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
+from ttbin.cli.flags import TEXT_SUFFIXES, check_output, share
+from ttbin.cli.lines import bold, columns, counted, flow, more, own_layout, styled, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
-from ttbin.files import refuse_overwriting
 
 _MOST_LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a .ttnn binary, or TTNN MLIR text")
+    share(add, "file")
     add("--op", action="append", default=[], metavar="NAME", help="hoist every such op, or with `all` all that can be")
     add("--const-eval", action="store_true", help="also hoist all that can be in const-eval functions")
     add("--at", metavar="LOCATION", help="only ops whose source location contains this; alone, all of those")
@@ -33,7 +33,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.formats.ttnn.writing import write_ttnn
     from ttbin.formats.unpacked import read_unpacked
 
-    refuse_overwriting([arguments.file], arguments.output)
+    check_output(arguments, "a binary", TEXT_SUFFIXES)
     hoisted = hoist(read_unpacked(arguments.file), arguments.op, arguments.const_eval, arguments.at)
     written = write_ttnn(hoisted.binary, arguments.output)
     library = None if hoisted.library is None else hoisted.binary.cpu_libraries[hoisted.library]
@@ -55,28 +55,24 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(about)
     else:
-        print("\n".join(_lines(about, terminal_width())))
+        print("\n".join(_lines(about)))
     return ExitCode.PASSED
 
 
-def _lines(about: dict[str, Any], width: int) -> Iterator[str]:
+def _lines(about: dict[str, Any]) -> Iterator[str]:
     functions = about["functions"]
     moved = f"Hoisted {counted(sum(about['hoisted'].values()), 'op')} into {counted(len(functions), 'function')}"
-    yield f"{styled(moved, 'bold')}, with {counted(sum(each['calls'] for each in functions), 'call')}"
-    yield flow("  ", [f"{count:,} {name}" for name, count in about["hoisted"].items()], width)
+    yield f"{bold(moved)}, with {counted(sum(each['calls'] for each in functions), 'call')}"
+    yield flow("  ", [f"{count:,} {name}" for name, count in about["hoisted"].items()], terminal_width())
     rows = [(each["name"], counted(each["ops"].total(), "op"), counted(each["calls"], "call")) for each in functions]
-    yield from columns(rows[:_MOST_LISTED])
-    if len(rows) > _MOST_LISTED:
-        yield styled(f"  and {len(rows) - _MOST_LISTED:,} more, which --json lists", "dim")
+    yield from (*columns(rows[:_MOST_LISTED]), *more(rows, _MOST_LISTED))
     if about["left"]:
         yield styled("Left where they were", "yellow")
     for each in about["left"]:
-        yield flow("  ", f"{each['count']:,} {each['op']}: {each['why']}".split(), width, 4, " ")
+        yield wrapped(f"{each['count']:,} {each['op']}: {each['why']}", "  ", hang=2)
     notes = [f"No {', '.join(about['absent'])} matches."] * bool(about["absent"])
     notes += [f"{name} is no longer traced, because a trace cannot hold a CPU call." for name in about["untraced"]]
-    notes += [f"It has ttbin's own layout, which upstream's runtime refuses: {about['note']}"] * bool(about["note"])
-    for note in notes:
-        yield flow("", note.split(), width, 2, " ")
+    yield from (*(wrapped(note, hang=2) for note in notes), *own_layout(about["note"]))
     yield f"Wrote {plain(about['output'])}: {human_bytes(about['bytes'])}"
     if library := about["library"]:
         yield f"  CPU library {library['id']}: {human_bytes(library['bytes'])}, for {library['processor']}"

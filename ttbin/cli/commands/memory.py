@@ -13,7 +13,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ttbin.analysis.memory.report import LiveTensor, MemoryReport, RegionUse, Site, memory_report
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
+from ttbin.cli.flags import share
+from ttbin.cli.lines import bold, counted, flow, more, styled, table, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
 from ttbin.formats.loading import load
 from ttbin.runtime.placement import L1_SMALL_SIZE
@@ -25,9 +26,8 @@ _MOST_LISTED = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a .ttnn or .ttlm binary, or TTNN MLIR text")
-    add("--program-index", type=int, metavar="N", help="as `ttbin read` numbers them (default: the first public one)")
-    add("--system", metavar="NAME", help="a card's name or a .ttsys file (default: the binary's own, else p150)")
-    add("--l1-small-size", type=int, default=L1_SMALL_SIZE, metavar="BYTES", help="size of L1_SMALL (default 65536)")
+    share(add, "--program-index", "--system")
+    share(add, "--l1-small-size", default=L1_SMALL_SIZE)
     add("--keep-inputs", action="store_true", help="the caller keeps the inputs, so deallocating them frees nothing")
     add("--ops", action="store_true", help="list the memory in use at each op")
 
@@ -64,8 +64,7 @@ def _summary(report: MemoryReport) -> list[str]:
     rows = [["per bank", "peak", "of", "headroom", "banks", ""]]
     for name, use in regions.items():
         rows.append([name, *map(human_bytes, (use.peak, use.capacity, use.headroom)), str(use.banks), _mark(use.exact)])
-    heading, *table = columns(rows, right=(1, 2, 3, 4))
-    lines = [f"{plain(report.file)}: {verdict}", f"  {plain(chip)}", "", styled(heading, "dim"), *table]
+    lines = [f"{plain(report.file)}: {verdict}", f"  {plain(chip)}", "", *table(rows, right=(1, 2, 3, 4))]
     lines += _overflows(report)
     for name, use in regions.items():
         lines += _peak(name, use) if use.peak else []
@@ -73,7 +72,7 @@ def _summary(report: MemoryReport) -> list[str]:
         held = "never deallocated, and so held until their function ends"
         lines += [
             "",
-            f"{styled('Leaks', 'bold')}: {counted(len(report.leaks), 'tensor')} {held}",
+            f"{bold('Leaks')}: {counted(len(report.leaks), 'tensor')} {held}",
             *_tensors(report.leaks),
         ]
     return lines + _estimates(report)
@@ -85,15 +84,13 @@ def _overflows(report: MemoryReport) -> list[str]:
         title = "Clash" if failure.kind == "cbs_clash_with_tensors" else "Overflow"
         message = f"{failure.message} ({human_bytes(failure.shortfall)} short, {_mark(failure.exact)})"
         lines += ["", styled(title, "red") + flow(f"{title} at ", _where(failure.at), width, 2).removeprefix(title)]
-        lines.append(flow("  ", message.split(), width, gap=" "))
-    if len(report.overflows) > _MOST_LISTED:
-        lines.append(f"  and {len(report.overflows) - _MOST_LISTED:,} more, which --json lists")
-    return lines
+        lines.append(wrapped(message, "  "))
+    return lines + more(report.overflows, _MOST_LISTED)
 
 
 def _peak(name: str, use: RegionUse) -> list[str]:
     width = terminal_width()
-    lines = ["", styled(name, "bold") + flow(f"{name} peaks at ", _where(use.at), width, 2).removeprefix(name)]
+    lines = ["", bold(name) + flow(f"{name} peaks at ", _where(use.at), width, 2).removeprefix(name)]
     if use.cbs:
         sizes = [f"{cb.name} {human_bytes(cb.size)}," for cb in sorted(use.cbs, key=lambda cb: -cb.size)]
         sizes[-1] = sizes[-1].rstrip(",")
@@ -129,7 +126,7 @@ def _estimates(report: MemoryReport) -> list[str]:
     title = f": {len(estimated):,} of {counted(len(report.ops), 'op')}, which reach about {highest} of L1"
     return [
         "",
-        styled("Estimated", "bold") + title,
+        bold("Estimated") + title,
         flow("  ", [f"{op} x{count}" for op, count in counts], terminal_width()),
     ]
 
@@ -140,5 +137,4 @@ def _op_table(report: MemoryReport) -> list[str]:
         place = f"{use.at.index}" if use.at.program == report.program else f"{use.at.program}/{use.at.index}"
         sizes = map(human_bytes, (use.l1, use.cb_bytes, use.dram))
         rows.append([place, use.at.op.removeprefix("ttnn."), *sizes, _mark(use.exact)])
-    heading, *table = columns(rows, right=(2, 3, 4))
-    return ["", styled(heading, "dim"), *table]
+    return ["", *table(rows, right=(2, 3, 4))]

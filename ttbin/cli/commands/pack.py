@@ -11,8 +11,11 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from ttbin.cli.flags import TEXT_SUFFIXES, check_output
+from ttbin.cli.lines import counted, own_layout
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
-from ttbin.files import refuse_overwriting
+from ttbin.errors import Error
+from ttbin.model.commands import LightMetal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +41,10 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.formats.ttnn.writing import with_goldens, write_ttnn
     from ttbin.formats.unpacked import read_unpacked
 
-    refuse_overwriting([arguments.file, *arguments.goldens, arguments.system or ""], arguments.output)
+    check_output(arguments, "a binary", TEXT_SUFFIXES)
     binary = read_unpacked(arguments.file)
     if binary.light_metal:
-        from ttbin.cli.light_metal import pack
-
-        return pack(binary, arguments)
+        return _pack_capture(binary.light_metal, arguments)
     for path in arguments.goldens:
         binary = with_goldens(binary, path)
     if arguments.system is not None:
@@ -61,10 +62,23 @@ def execute(arguments: argparse.Namespace) -> int:
         identity = {"layout_date": layout.date, "schema_hash": layout.schema_hash}
         print_json({**about, **identity, "upstream_layout": not why_own, "note": why_own})
         return ExitCode.PASSED
-    counts = ", ".join(f"{name.replace('cpu_', 'CPU ')} {count:,}" for name, count in list(about.items())[2:] if count)
-    print(f"Wrote {plain(arguments.output)}: {human_bytes(about['bytes'])} ({counts})")
-    if why_own:
-        print(f"It has ttbin's own layout, which upstream's runtime refuses:\n  {plain(why_own)}")
+    nouns = {"programs": "program", "ops": "op", "goldens": "golden"}
+    counts = [counted(about[key], noun) for key, noun in nouns.items() if about[key]]
+    counts += ["CPU code"] * bool(binary.cpu_libraries)
+    print(f"Wrote {plain(arguments.output)}: {human_bytes(about['bytes'])} ({', '.join(counts)})")
+    print(*own_layout(why_own) or [f"It has {layout}"])
+    return ExitCode.PASSED
+
+
+def _pack_capture(capture: LightMetal, arguments: argparse.Namespace) -> int:
+    from ttbin.formats.ttlm.writing import write_ttlm
+
+    if given := [name for name in ("layout", "goldens", "system") if getattr(arguments, name)]:
+        raise Error(f"--{given[0]} is for a .ttnn, and {arguments.file} holds LightMetal commands")
+    write_ttlm(capture, arguments.output)
+    size, count = Path(arguments.output).stat().st_size, len(capture.commands)
+    if arguments.json:
+        print_json({"output": arguments.output, "bytes": size, "commands": count, "schema_version": "2025-03"})
     else:
-        print(f"It has {layout}")
+        print(f"Wrote {plain(arguments.output)}: {human_bytes(size)} ({counted(count, 'command')}, version 2025-03)")
     return ExitCode.PASSED

@@ -12,8 +12,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ttbin.cli.flags import program_index, share
 from ttbin.cli.output import ExitCode, print_json
-from ttbin.cli.parser import program_index
 from ttbin.errors import Error
 from ttbin.files import all_or_none, make_folder, refuse_overwriting
 from ttbin.formats.results import result, write_json
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trace", metavar="FILE", help="write it as a JSON trace, for ui.perfetto.dev")
     emulate = "time the emulator too (default: only if the program is small)"
     add("--emulate", action=argparse.BooleanOptionalAction, help=emulate)
-    add("--system", metavar="NAME", help="a card's name or a .ttsys file (default: the file's own, else p150)")
+    share(add, "--system")
     add = parser.add_argument_group("as in ttrt, whose flags for real hardware are accepted and ignored").add_argument
     add("--program-index", metavar="N", type=program_index, help="a number, or all (default: the first public one)")
     add("--loops", type=int, metavar="N", help="runs in the CSV and the trace, and of the emulator (default 1)")
@@ -60,7 +60,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise Error("give either a binary or --against PROFILE.csv: a profile's rows are predicted without the binary")
     if arguments.against is not None:
         return _against(arguments)
-    refuse_overwriting([arguments.file], arguments.csv, arguments.trace, arguments.result_file)
+    refuse_overwriting([arguments.file, arguments.system or ""], arguments.csv, arguments.trace, arguments.result_file)
     try:
         summaries = _predict(arguments)
     except Error as error:

@@ -1,7 +1,7 @@
 """Describe a card, or write the descriptor that a compiler needs
 
 examples:
-  ttbin query --system n300
+  ttbin query n300
   ttbin query --system p150 -o p150.ttsys
   ttbin query --system llmbox --schema-hash jax-tt-plugin-0.1.3 -o llmbox.ttsys
 """
@@ -20,7 +20,8 @@ from ttbin.model.system import System
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     systems = f"{', '.join(CARDS)} or a .ttsys file (default p150)"
-    parser.add_argument("--system", default="p150", metavar="NAME", help=systems)
+    parser.add_argument("card", nargs="?", default="p150", metavar="NAME", help=systems)
+    parser.add_argument("--system", metavar="NAME", help="the same, as the other commands spell it")
     parser.add_argument(
         "--schema-hash",
         metavar="HASH",
@@ -32,16 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    system = system_named(arguments.system)
+    name = arguments.card if arguments.system is None else arguments.system
+    system = system_named(name)
     layout, schema_hash = descriptor_layout(arguments.schema_hash)
     if arguments.output is not None:
-        refuse_overwriting([arguments.system], arguments.output)
+        refuse_overwriting([name], arguments.output)
         write_ttsys(system, arguments.output, arguments.schema_hash)
     if arguments.json:
         about = {"output": arguments.output, "layout_date": layout.date, "schema_hash": schema_hash}
         print_json({**about, "system": asdict(system)})
     elif not arguments.quiet:
-        _describe(arguments.system, system)
+        _describe(name, system)
         if arguments.output is not None:
             print(f"Wrote {plain(arguments.output)} in the layout of {layout.date}")
             print(f"  schema hash  {schema_hash or 'none, as in all files of that time'}")

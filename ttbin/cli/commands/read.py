@@ -122,7 +122,7 @@ def _lines(view: str | None, binary: Binary, programs: list[Program], data: memo
         case "cpu":
             return module_lines(binary)
         case "kernels":
-            kernels = [f"// {each['where']}\n{each['source']}" for each in kernel_sources(binary, programs)]
+            kernels = [f"// {plain(each['where'])}\n{each['source']}" for each in kernel_sources(binary, programs)]
             return _text_lines("\n".join(kernels) or "There are no kernels.")
     return summary_lines(binary, programs, sizes(binary, data))
 

@@ -7,17 +7,15 @@ examples:
 
 import argparse
 
+from ttbin.cli.flags import BINARY_SUFFIXES, TEXT_SUFFIXES, check_output, share
 from ttbin.cli.output import ExitCode, plain, print_json
-from ttbin.files import refuse_overwriting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="a .ttnn binary, or TTNN MLIR text")
+    share(add, "file")
     add("-o", "--output", metavar="FILE", required=True, help="the page to write")
-    add("--program-index", type=int, metavar="N", help="as `ttbin read` numbers them (default: the first public one)")
-    add("--system", metavar="NAME", help="a card's name or a .ttsys file (default: the binary's own, else p150)")
-    add("--l1-small-size", type=int, metavar="BYTES", help="size of L1_SMALL (default 65536)")
+    share(add, "--program-index", "--system", "--l1-small-size")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -25,7 +23,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.analysis.timing import predict
     from ttbin.formats.loading import load
 
-    refuse_overwriting([arguments.file], arguments.output)
+    check_output(arguments, "HTML", (*BINARY_SUFFIXES, *TEXT_SUFFIXES))
     timing = predict(load(arguments.file), arguments.program_index, arguments.system, arguments.l1_small_size)
     write_report(timing, arguments.output)
     if arguments.json:

@@ -17,9 +17,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ttbin.cli.analysing import relative
-from ttbin.cli.lines import columns, counted, flow, styled, terminal_width
-from ttbin.cli.output import ExitCode, human_seconds, plain, print_error, print_json
+from ttbin.cli.lines import bold, counted, more, styled, table, wrapped
+from ttbin.cli.output import ExitCode, human_error, human_loops, human_seconds, plain, print_error, print_json
 from ttbin.cli.progress import progress_bar
 from ttbin.cli.run_options import add_flags
 from ttbin.errors import Error
@@ -27,6 +26,7 @@ from ttbin.formats.beside import Beside
 from ttbin.formats.results import Result
 
 _MOST_LISTED = 20
+_TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz", ".tensorbin")
 _MARKS = {"passed": ("PASS", "green"), "failed": ("FAIL", "red"), "error": ("ERROR", "red"), "ran": ("RAN", "dim")}
 Summary = dict[str, Any]
 
@@ -39,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name not in ("paths", "json", "execute")}
     first, *others = arguments.paths
+    if tensors := [path for path in arguments.paths if path.lower().endswith(_TENSOR_SUFFIXES)]:
+        raise Error(f"{tensors[0]} holds tensors: give it after --inputs or --expect")
     needs_a_child = arguments.scheduler is not None or arguments.timeout is not None
     if others or os.path.isdir(first) or needs_a_child:  # noqa: PTH112 (it never raises)
         results = _run_suite(arguments.paths, options, arguments.json)
@@ -70,7 +72,10 @@ def _run_one(file: str, options: dict[str, Any], as_json: bool) -> Result:
             print(*replay_lines(summary), sep="\n")
         else:
             print(*_lines(summary), sep="\n")
-    is_unchecked = result["runs"][0]["passed"] is None and not (settings.enable_golden or settings.disable_golden)
+    first = result["runs"][0]
+    if first["passed"] is False and settings.expect and " seed " in first.get("inputs", ""):
+        print("It ran on seeded inputs: --inputs gives those that the expected outputs are for.")
+    is_unchecked = first["passed"] is None and not (settings.enable_golden or settings.disable_golden)
     if is_unchecked and Beside.of(file).has_tensors:
         print("There are goldens beside it, which --enable-golden uses.")
     return result
@@ -105,16 +110,12 @@ def _show_result(result: Result) -> None:
     mark, style = _MARKS[_outcome(result)]
     print(f"{styled(mark.ljust(5), style)} {plain(result['file_path'])}", flush=True)
     for line in [*result["exception"].splitlines(), *(note for run in result["runs"] for note in run["notes"])]:
-        print(_wrapped(line, 6))
+        print(wrapped(line, " " * 6, hang=2))
     for run in result["runs"]:
         for line in _printed(run):
             print(line)
     for warning in result.get("warnings", ()):
         print_error(f"warning: {warning}")
-
-
-def _wrapped(text: str, indent: int = 0) -> str:
-    return flow(" " * indent, text.split(), terminal_width(), indent + 2, " ")
 
 
 def _printed(summary: Summary) -> Iterator[str]:
@@ -132,11 +133,8 @@ def _table(outputs: Sequence[Summary]) -> Iterator[str]:
         kind = f"{entry['dtype']}{list(entry['shape'])}" + f" x{entry['devices']}" * (entry["devices"] > 1)
         rows.append([str(number), kind, *(_number(entry[key]) for key in ("minimum", "maximum", "mean"))])
         if compared:
-            rows[-1] += [_number(entry.get("pcc"), 6), relative(entry.get("relative_error"))]
-    header, *lines = columns(rows, right=range(2, 7))
-    yield from (styled(header, "dim"), *lines)
-    if len(outputs) > _MOST_LISTED:
-        yield f"  and {len(outputs) - _MOST_LISTED} more outputs, which --json lists"
+            rows[-1] += [_number(entry.get("pcc"), 6), human_error(entry.get("relative_error"))]
+    yield from (*table(rows, right=range(2, 7)), *more(outputs, _MOST_LISTED))
 
 
 def _findings(summary: Summary) -> Iterator[str]:
@@ -145,24 +143,21 @@ def _findings(summary: Summary) -> Iterator[str]:
             yield styled(f"Output {number} has {entry['not_finite']:,} NaNs or infinities.", "yellow")
     if ops := summary["ops"]:
         yield f"Intermediates that match their goldens: {sum(not op['problem'] for op in ops):,} of {len(ops):,}."
-    yield from (styled(_wrapped(note), "yellow") for note in summary["notes"])
-    yield from (styled(_wrapped(f"{line[0].upper()}{line[1:]}."), "red") for line in summary["problems"])
+    yield from (wrapped(note, hang=2, style="yellow") for note in summary["notes"])
+    yield from (wrapped(f"{line[0].upper()}{line[1:]}.", hang=2, style="red") for line in summary["problems"])
     listed = [(f"op {op['op']}", op["worst"]) for op in ops if op["problem"]][:1]
     listed += [(f"output {number}", entry.get("worst")) for number, entry in enumerate(summary["outputs"])]
     if first := next((pair for pair in listed if pair[1]), None):
         rows = [[str(index), _number(got, 6), _number(wanted, 6)] for index, got, wanted in first[1]]
-        header, *lines = columns([[f"Worst of {first[0]}", "Is", "Should be"], *rows], right=(1, 2))
-        yield from (styled(header, "dim"), *lines)
+        yield from table([[f"Worst of {first[0]}", "Is", "Should be"], *rows], right=(1, 2))
 
 
 def _lines(summary: Summary) -> Iterator[str]:
     heading = f"{plain(summary['program'])}, {summary['numerics']} numerics, {summary['inputs']}"
-    yield f"{styled(plain(summary['file']), 'bold')}: {heading}"
+    yield f"{bold(summary['file'])}: {heading}"
     yield from (*_printed(summary), *_table(summary["outputs"]), *_findings(summary))
-    loops = summary["loop_seconds"]
-    each = f" a loop (median of {len(loops)})" * (len(loops) > 1)
     preparing = human_seconds(summary["preparing_seconds"])
-    yield f"Emulated in {human_seconds(sorted(loops)[len(loops) // 2])}{each}, after {preparing} of planning."
+    yield f"Emulated in {human_loops(summary['loop_seconds'])}, after {preparing} of planning."
     if summary["saved"]:
         yield f"Wrote {plain(', '.join(summary['saved']))}"
     if summary["passed"] is not None:

@@ -163,7 +163,7 @@ function showDetails(node) {
   const parts = [
     element("p", crumbs),
     element("h2", node.kind === "op" && !node.label.startsWith("CPU") ? node.name : node.label),
-    element("p.dim", isGroup(node) ? subtitleOf(node) : node.where),
+    element("p.dim", [node.number, isGroup(node) ? subtitleOf(node) : node.where].filter(Boolean).join(", ")),
     element("p", timeLine(node)),
     node.overflow && element("p.bad", node.overflow),
     ...section("Slowest members", isGroup(node) && opRows(node.members)),

@@ -102,8 +102,8 @@ class Timeline extends Surface {
     );
     const [first, last] = this.range.map(Math.round);
     const baseline = this.height - 7;
-    this.text(`op ${first + 1}`, MARGIN.left, baseline, "dim");
-    this.text(`op ${last}`, this.width - MARGIN.right, baseline, "dim", "11px", "right");
+    this.text(`step ${first + 1}`, MARGIN.left, baseline, "dim");
+    this.text(`step ${last}`, this.width - MARGIN.right, baseline, "dim", "11px", "right");
     if (this.plotWidth > 560)
       this.text(
         "The first run, op by op; pale ops run only then. Scroll to zoom.",
