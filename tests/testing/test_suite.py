@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from xml.etree import ElementTree
 
@@ -15,6 +14,7 @@ import pytest
 import ttbin
 from tests.layers import layer
 from tests.paths import SAMPLES
+from tests.processes import start_ttbin, wait_for
 from ttbin.formats.builder import tensor
 from ttbin.testing.case import run_case
 
@@ -110,28 +110,27 @@ def test_a_crash_fails_one_binary(with_kernel):
     check_a_crash(with_kernel)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+def test_a_binary_that_hangs_is_stopped(with_kernel):
+    folder, kernels = with_kernel("signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)")
+    before = set(workers_of(os.getpid()))
+    (result,) = ttbin.run_suite(folder / "matmul.ttlm", kernel_path=kernels, timeout=1.5)
+    assert (result["result"], "stopped after 1.5 s" in result["exception"]) == ("error", True)
+    assert set(workers_of(os.getpid())) <= before
+    assert ttbin.run_suite(folder / "a.ttnn", timeout=float("inf"))[0]["result"] == "pass"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_no_child_outlives_a_suite(with_kernel, tmp_path, stop):
-    folder, kernels = with_kernel(f"open({str(tmp_path / 'started')!r}, 'w').close(); time.sleep(600)")
-    # A shell's background job starts with Ctrl-C ignored.
-    start = "import signal; signal.signal(2, signal.default_int_handler); "
-    start += "from ttbin.cli.main import start; exit(start())"
-    command = [sys.executable, "-c", start, "run", folder / "matmul.ttlm", folder / "a.ttnn", "--kernel-path", kernels]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as suite:
-        wait_for((tmp_path / "started").exists)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_child_or_draft_outlives_a_suite(with_kernel, tmp_path, stop):
+    writing = f"with ttbin.files.atomic_write({str(tmp_path / 'out')!r}): time.sleep(600)"
+    folder, kernels = with_kernel(f"import ttbin.files\n{writing}")
+    with start_ttbin("run", folder / "matmul.ttlm", folder / "a.ttnn", "--kernel-path", kernels) as suite:
+        wait_for(lambda: any(tmp_path.glob(".ttbin-*")))
         (child,) = workers_of(suite.pid)
         suite.send_signal(stop)
-        assert suite.communicate()[1] == ("ttbin: interrupted\n" if stop == signal.SIGINT else "")
-    if stop == signal.SIGINT:
-        assert not child.is_running()
+        assert suite.communicate()[1] == ("" if stop == signal.SIGKILL else "ttbin: interrupted\n")
+    assert stop == signal.SIGKILL or not child.is_running()
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    assert {path.name for path in tmp_path.iterdir()} == {"suite", "kernels.py"}
 
 
 @contextmanager
