@@ -4,6 +4,7 @@ Blocks of `sh`, `console` and `python` are examples. A page's run in order, in o
 
 - A command in `sh` must exit with 0, or with N if it ends in `# exits with N`.
 - In `console`, what follows a `$ ` command is its output. `...` stands for any text, and the emulator's times are free.
+- The start of a line that installs ttbin in `.venv` is left out, and the tests' environment stands in for that one.
 - `<!-- not run: WHY -->` above a block leaves it out. Its `ttbin` commands are still parsed, and its Python compiled.
 - `<!-- file: NAME -->` above a block of any language also saves it under that name.
 """
@@ -15,7 +16,8 @@ from markdown_it import MarkdownIt
 
 from tests.paths import ROOT
 
-PAGES = [*sorted((ROOT / "docs").glob("*.md")), ROOT / "samples/README.md"]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "samples/README.md"]
+_INSTALLING = r"python3 -m venv \.venv && \.venv/bin/pip install \S+ && \.venv/bin/"
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Block:
 
     @property
     def commands(self):
-        text = self.text.replace("\\\n", "")
+        text = re.sub(_INSTALLING, "", self.text.replace("\\\n", ""))
         if self.language == "console":
             return [Command(*part.split("\n", 1)) for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
         return [Command(line, None) for line in text.splitlines()] if self.language == "sh" else []

@@ -18,7 +18,7 @@ from tests.paths import ROOT, SAMPLES
 from tools import make_cli_reference
 from ttbin.cli.parser import parse
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)).removeprefix("docs/"))
 
 
 @pytest.fixture
@@ -26,6 +26,8 @@ def shell(tmp_path, monkeypatch, cli):
     """Runs a line in a copy of the files that the manual uses, and gives its exit code and output."""
     shutil.copytree(SAMPLES, tmp_path / "samples")
     shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)  # the README's `pytest` then tests the samples
+    monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "0")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
-from ttbin.model.locations import describe_location as describe_location
 from ttbin.model.program import FUNCTION_ATTRIBUTES, Op, Program
 from ttbin.model.system import Chip, System
 from ttbin.model.tensor import TILE, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
