@@ -4,6 +4,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.kernels.running import assert_same_bits, evaluate, normal
 from ttbin.kernels.folding import convolve, fold, matmul, scan
+from ttbin.kernels.shaping import scatter
 from ttbin.model.tensor import DType
 from ttbin.tensors.dtypes import BFLOAT16
 
@@ -131,3 +132,19 @@ def test_convolution(channels, filters, window, stride, padding, dilation, group
     )
     actual = evaluate(lambda x, weight: convolve(x, weight, stride, padding, dilation, groups), x, weight)
     np.testing.assert_allclose(actual, expected.reshape(*expected.shape[:3], filters), atol=3e-5)
+
+
+@pytest.mark.parametrize(("groups", "count", "depth", "width"), [(1, 9, 40, 517), (64, 33, 50, 1), (3, 1, 5, 16)])
+@pytest.mark.parametrize(("function", "ufunc"), [("add", np.add), ("maximum", np.maximum), (None, None)])
+def test_scatter_goes_in_order_and_skips_indices_outside_the_table(groups, count, depth, width, function, ufunc):
+    tables, updates = normal(groups, count, width), normal(groups, depth, width)
+    indices = np.random.default_rng(0).integers(-2, count + 2, (groups, depth), np.int32)
+    indices[0, :2] = -(2**31), 2**31 - 1
+    expected = tables.astype(np.float32 if function else tables.dtype)
+    for (group, number), row in np.ndenumerate(indices):
+        if 0 <= row < count:
+            update = updates[group, number].astype(expected.dtype)
+            expected[group, row] = ufunc(expected[group, row], update) if ufunc else update
+    assert_same_bits(evaluate(lambda *x: scatter(function, *x), tables, indices, updates, threads=2), expected)
+    doubled = evaluate(lambda t, i, u: scatter(function, (t * 1).astype(t.dtype), i, u) * 2, tables, indices, updates)
+    assert_same_bits(doubled, expected.astype(np.float32) * 2)

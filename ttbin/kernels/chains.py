@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ttbin.kernels.graph import Node
 from ttbin.kernels.layout import Layout, count, simplified
 from ttbin.kernels.loops import kernel_of
-from ttbin.kernels.specs import LANES, Access, Kernel, Product, Reduction, Transposition
+from ttbin.kernels.specs import LANES, Access, Kernel, Product, Reduction, Scattering, Transposition
 from ttbin.kernels.stages import HostStage, Region, Stage
 
 CACHED_BYTES = 128 << 10  # what a chain's kernels may write between them for one task
@@ -47,6 +47,8 @@ def _cycles(kernel: Kernel) -> int:
     per_vector = 2 + len(kernel.value) + 2 * len(kernel.accesses)
     if isinstance(kernel.method, Reduction):
         per_vector += kernel.method.depth * (2 + len(kernel.method.term)) // (1 if kernel.method.in_order else LANES)
+    elif isinstance(kernel.method, Scattering):
+        per_vector = 4 * count(kernel.accesses[-1].depth)
     elif isinstance(kernel.method, Product):
         depth = count(kernel.accesses[-2].depth) * kernel.method.run
         depth *= 3 * kernel.method.unit.phases if kernel.method.unit else 1

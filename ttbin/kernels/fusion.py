@@ -7,7 +7,7 @@ use. Fusion changes no bits: each rounding is a node of its own, and no sum is r
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ttbin.kernels.graph import Assemble, Fill, Gather, Map, Matmul, Node, Reduce, View, in_dependency_order
+from ttbin.kernels.graph import Assemble, Fill, Gather, Map, Matmul, Node, Reduce, Scatter, View, in_dependency_order
 from ttbin.kernels.layout import Layout, compose, split
 from ttbin.kernels.packing import PackedOperands, pack
 from ttbin.kernels.specs import in_whole_vectors
@@ -70,6 +70,8 @@ def _own_reads(node: Node, sources: Sequence[Node]) -> list[tuple[Node, _Reader,
         readers = [_whole_reader(node) for _ in sources]
         if isinstance(node, Matmul):
             readers[0].accepts = _reads_rows(node)
+        elif isinstance(node, Scatter):
+            readers[0] = _Reader(node.static)
     return [(source, reader, Layout.identity(source.size)) for source, reader in zip(sources, readers, strict=True)]
 
 

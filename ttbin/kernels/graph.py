@@ -91,6 +91,19 @@ class Matmul(Node):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Scatter(Node):
+    """Tables [group, count, width] after each row of updates [group, depth, width] went where its index says.
+
+    The sources are those three: tables, indices, updates. `function` folds a row in; None overwrites.
+    """
+
+    function: str | None
+    count: int
+    depth: int
+    width: int
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Assemble(Node):
     """Each source is written to its place. Together they cover every element once."""
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from ttbin.kernels.graph import Matmul, Reduce
+from ttbin.kernels.graph import Matmul, Reduce, Scatter
 from ttbin.kernels.layout import Factors, count, simplified, split
-from ttbin.kernels.specs import LANES, Access, Expression, Kernel, Reduction, Transposition
-from ttbin.kernels.stages import Fold, Stage
+from ttbin.kernels.specs import LANES, Access, Expression, Kernel, Reduction, Scattering, Transposition
+from ttbin.kernels.stages import Fold, Region, Stage
 from ttbin.model.tensor import DType
 
 _Walk = tuple[DType, Factors]
@@ -115,6 +115,20 @@ def _product(node: Matmul, fold: Fold, value: Expression, walks: Sequence[_Walk]
     return Kernel(node.size // node.columns, node.columns, accesses, _numbered_from(1, value), fold.operands.product)
 
 
+def _scattering(node: Scatter, fold: Fold) -> Kernel:
+    tables, indices, updates = fold.regions
+    groups = node.size // (node.count * node.width)
+
+    def access(region: Region, rows: int, width: int) -> Access:
+        size = region.dtype.bits // 8
+        by_column = ((node.width, size if width == node.width else 0),)
+        return Access(region.dtype, ((groups, rows * width * size),), by_column, ((rows, width * size),))
+
+    table = access(tables, node.count, node.width)
+    accesses = table, table, access(indices, node.depth, 1), access(updates, node.depth, node.width)
+    return Kernel(groups, node.width, accesses, (), Scattering(node.function))
+
+
 def kernel_of(stage: Stage) -> Kernel:
     """Its pointers are the stage's output, then `stage.reads`."""
     walks = tuple([(region.dtype, region.layout.factors) for region in (stage.output, *stage.regions)])
@@ -123,4 +137,6 @@ def kernel_of(stage: Stage) -> Kernel:
     node = stage.fold.node
     if isinstance(node, Reduce):
         return _reduction(node, stage.fold, stage.value, walks)
+    if isinstance(node, Scatter):
+        return _scattering(node, stage.fold)
     return _product(node, stage.fold, stage.value, walks)

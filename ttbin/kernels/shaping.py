@@ -1,4 +1,4 @@
-"""Tensors made of other tensors' elements: joined, padded, repeated, looked up, or seen through a sliding window."""
+"""Tensors made of other tensors' elements: joined, padded, repeated, looked up, scattered, or seen through windows."""
 
 import math
 from collections.abc import Sequence
@@ -72,6 +72,25 @@ def take(table: Tensor, indices: Tensor) -> Tensor:
         positions = (positions * width).reshape(-1, 1) + arange(width).astype(DType.UINT32)
     sources, static = (positions.node, table.node), positions.node.static and table.node.static
     return Tensor(graph.Gather(positions.size, table.dtype, sources, static, "gather", sources[:1]), shape)
+
+
+def scatter(function: str | None, tables: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """Fold row i of `updates` into row `indices[i]` of a table, in order, in the working type. None overwrites.
+
+    Each operand has a first dimension of independent groups. An index outside its table is skipped.
+    """
+    (groups, count, width), depth = tables.shape, indices.shape[-1]
+    if (indices.shape, updates.shape) != ((groups, depth), (groups, depth, width)):
+        raise ValueError(f"cannot scatter {list(updates.shape)} by {list(indices.shape)} into {list(tables.shape)}")
+    tables = tables.astype(working_type(tables)) if function else tables
+    if not (updates.size and count):
+        return tables
+    widens = (updates.dtype, tables.dtype) == (DType.BFLOAT16, DType.FLOAT32)
+    sources = tables.node, indices.astype(DType.INT32).node, (updates if widens else updates.astype(tables.dtype)).node
+    static = all(source.static for source in sources)
+    return Tensor(
+        graph.Scatter(tables.size, tables.dtype, sources, static, function, count, depth, width), tables.shape
+    )
 
 
 def windows(x: Tensor, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> Tensor:

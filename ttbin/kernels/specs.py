@@ -112,6 +112,12 @@ class Transposition(NamedTuple):
     height: int
 
 
+class Scattering(NamedTuple):
+    """The pointers are a table, that table again, indices and updates. A row of the kernel is one group of them."""
+
+    function: str | None
+
+
 class Kernel(NamedTuple):
     """Stores `value` at each row and column through pointer 0. A reduction or product supplies its "folded" step.
 
@@ -122,14 +128,16 @@ class Kernel(NamedTuple):
     columns: int
     accesses: tuple[Access, ...]
     value: Expression
-    method: Reduction | Product | Transposition | None = None
+    method: Reduction | Product | Transposition | Scattering | None = None
 
     @property
     def block_columns(self) -> int:
         """The most columns in one unit."""
         if isinstance(self.method, Product):
             return self.method.panel_columns
-        # The rows of a running fold are few and long, so its threads share out the columns.
+        # The rows of these are few and long, so their threads share out the columns.
+        if isinstance(self.method, Scattering):
+            return 16 * LANES
         return 4 * LANES if isinstance(self.method, Reduction) and self.method.running else 64 * LANES
 
     @property

@@ -6,7 +6,20 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ttbin.kernels.fusion import Fused
-from ttbin.kernels.graph import Assemble, Fill, Gather, HostCall, HostResult, Map, Matmul, Node, Reduce, Scalar, View
+from ttbin.kernels.graph import (
+    Assemble,
+    Fill,
+    Gather,
+    HostCall,
+    HostResult,
+    Map,
+    Matmul,
+    Node,
+    Reduce,
+    Scalar,
+    Scatter,
+    View,
+)
 from ttbin.kernels.layout import Layout, compose, lane_stride, split
 from ttbin.kernels.packing import PackedOperands
 from ttbin.kernels.specs import Expression, Step, in_whole_vectors
@@ -31,7 +44,7 @@ class Region(NamedTuple):
 class Fold:
     """The sums that a stage starts from. A reduction's term loads `regions`; a product's are its two operands."""
 
-    node: Reduce | Matmul
+    node: Reduce | Matmul | Scatter
     regions: tuple[Region, ...]
     term: Expression = ()
     operands: PackedOperands | None = None
@@ -139,6 +152,9 @@ def _stages_of(node: Node, fused: Fused, stored: Collection[Node]) -> list[Stage
     output = Region.of(node, Layout.identity(node.size))
     if isinstance(node, Map | View | Fill):
         return [Stage(output, *written(_ExpressionWriter.compute, node))]
+    if isinstance(node, Scatter):  # a copy of the tables, which a second kernel then changes
+        changing = Fold(node, (output, *_in_memory(node.sources[1:], stored)))
+        return [Stage(output, *written(_ExpressionWriter.read, node.sources[0])), Stage(output, (), (), changing)]
     if isinstance(node, Reduce):
         term, regions = written(_ExpressionWriter.read, node.sources[0])
         fold = Fold(node, regions, term)
@@ -167,7 +183,7 @@ def _as_ending(stage: Stage, index: int, fold: Fold) -> Stage | None:
     read, node = stage.regions[index].layout, fold.node
     in_elements = Layout(read.offset // 4, tuple((size, stride // 4) for size, stride in read.factors))
     inverse = in_elements.inverse() if in_elements.size == node.size else None
-    if inverse is None or stage.static != node.static:
+    if inverse is None or isinstance(node, Scatter) or stage.static != node.static:
         return None
     regions = []
     for region in (stage.output, *stage.regions[:index], *stage.regions[index + 1 :]):

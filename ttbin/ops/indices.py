@@ -1,4 +1,4 @@
-"""Addresses that come from data. Kernels gather, and cannot read astray; NumPy scatters."""
+"""Addresses that come from data. Kernels never go astray, so a bad one must be looked for."""
 
 import math
 from typing import Literal
@@ -13,8 +13,7 @@ from ttbin.ops.call import Call
 from ttbin.tensors.dtypes import Array
 
 Combining = Literal["invalid", "sum", "prod", "max", "min"]
-_COMBINERS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-_WIDE_ROW = 128  # from here, a Python step for each row costs less than an index for each element
+COMBINERS = {"invalid": None, "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def checked(call: Call, indices: Tensor, limit: int, what: str = "index", lowest: int = 0) -> Tensor:
@@ -38,8 +37,11 @@ def require_addressable(count: int, dtype: DType = DType.INT32) -> None:
         raise ValueError(f"{dtype} indices cannot tell {count:,} positions apart")
 
 
-def flat_positions(indices: Tensor, axis: int, shape: Shape) -> Tensor:
-    """Where in a row-major tensor of `shape` each index along `axis` points. Its other coordinates are its own."""
+def flat_positions(indices: Tensor, axis: int, shape: Shape, first: int = 0) -> Tensor:
+    """Where in a row-major tensor of `shape` each index along `axis` points. Its other coordinates are its own.
+
+    Those before dimension `first` are left out.
+    """
     require_addressable(math.prod(shape))
     others = [(own, size) for dim, (own, size) in enumerate(zip(indices.shape, shape, strict=False)) if dim != axis]
     if indices.ndim != len(shape) or any(own > size for own, size in others):
@@ -47,29 +49,10 @@ def flat_positions(indices: Tensor, axis: int, shape: Shape) -> Tensor:
     strides = row_major_strides(shape)
     positions = indices * strides[axis]
     for dim, size in enumerate(indices.shape):
-        if dim != axis and size > 1:
+        if first <= dim != axis and size > 1:
             positions = positions + (arange(size) * strides[dim]).reshape(size, *[1] * (len(shape) - dim - 1))
     return positions
 
 
 def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return take(x.reshape(x.size), flat_positions(indices, axis, x.shape))
-
-
-def combine_rows(table: Array, rows: Array, updates: Array, reduce: Combining) -> None:
-    """Fold each row of `updates` into the row of `table` that it names, in order. "invalid" overwrites."""
-    width = table.shape[1]
-    if reduce == "invalid":
-        table[rows] = updates
-    elif width < _WIDE_ROW:
-        elements = rows if width == 1 else rows.astype(np.intp)[:, None] * width + np.arange(width)
-        _COMBINERS[reduce].at(table.reshape(-1), elements.reshape(-1), updates.reshape(-1))
-    else:
-        for row, update in zip(rows.tolist(), updates, strict=True):
-            target = table[row]
-            _COMBINERS[reduce](target, update, target)
-
-
-def for_combining(x: Tensor, like: Tensor, reduce: Combining) -> Tensor:
-    """In the type in which it is folded into `like`: sums are rounded once, at the end."""
-    return x.astype(like.dtype if reduce == "invalid" else working_type(like))

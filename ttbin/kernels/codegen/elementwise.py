@@ -2,17 +2,29 @@
 
 from ttbin.kernels.codegen import elements
 from ttbin.kernels.codegen.builder import Value
-from ttbin.kernels.codegen.frame import Frame, Spot
+from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, Spot
 from ttbin.kernels.layout import lane_stride
 from ttbin.kernels.specs import LANES, Transposition
 
+_SHORT_ROW_BYTES = 512
+_ROWS_AHEAD = 8
 _LEAD_BYTES = 256
+
+
+def _prefetch_short_rows(frame: Frame, row: list[Value]) -> None:
+    """The processor does not look ahead from one page to another."""
+    for start, access in zip(row[1:], frame.kernel.accesses[1:], strict=True):
+        length, stride = frame.kernel.columns * lane_stride(access.columns), lane_stride(access.rows)
+        if 0 < length <= _SHORT_ROW_BYTES and stride >= 4 * _SHORT_ROW_BYTES:
+            for offset in range(0, length, CACHE_LINE):
+                start.at(_ROWS_AHEAD * stride + offset).prefetch(level=2)
 
 
 def write_elementwise(frame: Frame) -> None:
     lanes = frame.lanes_at_once if frame.kernel.columns >= frame.lanes_at_once else min(LANES, frame.kernel.columns)
     for index, block in frame.units():
         row = frame.row(index)
+        _prefetch_short_rows(frame, row)
         for column in frame.columns(block, lanes):
             frame.finish([Spot(row, column)], lanes)
 

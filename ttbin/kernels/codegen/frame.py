@@ -11,6 +11,8 @@ from ttbin.kernels.specs import LANES, Kernel
 from ttbin.kernels.target import Target
 from ttbin.model.tensor import DType
 
+CACHE_LINE = 64
+
 
 def advance(pointer: Value, factors: Factors, index: Value) -> Value:
     """`pointer` moved to element `index` of a layout."""

@@ -6,9 +6,10 @@ from ttbin.kernels.codegen.exact_steps import write_steps
 from ttbin.kernels.codegen.frame import Frame
 from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.codegen.reduction import write_in_lanes, write_in_order
+from ttbin.kernels.codegen.scattering import write_scattering
 from ttbin.kernels.codegen.scheduler import write_scheduler
 from ttbin.kernels.codegen.sparse_product import SparseProductWriter
-from ttbin.kernels.specs import MatrixUnit, Product, Reduction, Scheduler, Spec, Steps, Transposition
+from ttbin.kernels.specs import MatrixUnit, Product, Reduction, Scattering, Scheduler, Spec, Steps, Transposition
 from ttbin.kernels.target import Target
 
 
@@ -28,6 +29,8 @@ def generate(name: str, spec: Spec, target: Target, callee: str = "steps") -> st
             (write_in_order if reduction.in_order else write_in_lanes)(frame, reduction)
         case Transposition() as transposition:
             write_transposing(frame, transposition)
+        case Scattering() as scattering:
+            write_scattering(frame, scattering)
         case None:
             write_elementwise(frame)
     return str(frame.code)

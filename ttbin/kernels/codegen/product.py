@@ -5,12 +5,11 @@ rows and runs. The right one comes in panels of a few columns, which `packing` m
 """
 
 from ttbin.kernels.codegen.builder import BF16, F32, U16, U32, Value, Variable
-from ttbin.kernels.codegen.frame import Frame, Spot, advance
+from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, Spot, advance
 from ttbin.kernels.layout import count, lane_stride
 from ttbin.kernels.specs import LANES, Product
 from ttbin.model.tensor import DType
 
-CACHE_LINE = 64
 _STREAMING_LEAD = 2048  # how far ahead to fetch panels that only one tile reads
 Tile = list[list[Variable]]
 

@@ -6,8 +6,8 @@ row then adds only the terms whose factor is not zero, in their usual order.
 
 from ttbin.kernels.codegen import elements
 from ttbin.kernels.codegen.builder import BOOL, F32, POINTER, U32, U64, Type, Value, Variable
-from ttbin.kernels.codegen.frame import Frame, advance
-from ttbin.kernels.codegen.product import CACHE_LINE, ProductWriter
+from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, advance
+from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.specs import Product
 
 _EVEN_BITS = 0x5555_5555_5555_5555

@@ -6,24 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import as_strided
 
 from ttbin.kernels import shaping
 from ttbin.kernels.layout import row_major_strides
-from ttbin.kernels.tensor import Tensor, arange, constant, where, working_type
+from ttbin.kernels.tensor import Tensor, arange, constant, full, where, working_type
 from ttbin.model.tensor import DType
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import clamp
-from ttbin.ops.indices import (
-    Combining,
-    checked,
-    combine_rows,
-    flat_positions,
-    for_combining,
-    require_addressable,
-    take_along,
-)
+from ttbin.ops.indices import COMBINERS, Combining, checked, flat_positions, require_addressable, take_along
 from ttbin.ops.signature import Count, Size
 from ttbin.tensors.dtypes import Array
 
@@ -44,21 +35,20 @@ def embedding(call: Call, indices: Tensor, weight: Tensor) -> Tensor:
 
 @define("ttnn.embedding_bw")
 def embedding_backward(call: Call, indices: Tensor, weight: Tensor, gradient: Tensor) -> Tensor:
-    """NumPy sums only the rows that occur, which are few of a large vocabulary. The last of its rows stays zero."""
+    """Only the rows that occur are summed, which are few of a large vocabulary. One more row stays zero."""
     count, width = _as_table(weight).shape
     most = min(indices.size, count) + 1
 
-    def accumulate(indices: Array, gradient: Array) -> list[Array]:
+    def number(indices: Array) -> list[Array]:
         occurring, rows = np.unique(indices, return_inverse=True)
-        sums, places = np.zeros((most, width), np.float32), np.full(count, most - 1)
-        combine_rows(sums, rows, gradient, "sum")
+        places = np.full(count, most - 1)
         places[occurring] = np.arange(len(occurring))
-        return [sums, places]
+        return [rows, places]
 
-    operands = checked(call, indices, count).reshape(-1), gradient.astype(DType.FLOAT32).reshape(indices.size, width)
-    sums, places = call.on_host(
-        accumulate, *operands, results=[((most, width), DType.FLOAT32), ((count,), DType.INT32)]
-    )
+    numberings = [((indices.size,), DType.INT32), ((count,), DType.INT32)]
+    rows, places = call.on_host(number, checked(call, indices, count).reshape(-1), results=numberings)
+    zeros = full((1, most, width), 0, DType.FLOAT32)
+    sums = shaping.scatter("add", zeros, rows[None], gradient.reshape(1, indices.size, width))[0]
     return shaping.take(sums, places).reshape(*[1] * (len(call.result.shape) - 2), count, width)
 
 
@@ -73,18 +63,15 @@ def scatter(
     call: Call, x: Tensor, indices: Tensor, source: Tensor, *, dim: int, scatter_reduce_type: Combining = "invalid"
 ) -> Tensor:
     axis = normalize_axis_index(dim, x.ndim)
-    positions = flat_positions(checked(call, indices, x.shape[axis]), axis, x.shape)
+    # Leading dimensions that the indices share are independent, so threads can take one each.
+    shared = max(dim for dim in range(axis + 1) if indices.shape[:dim] == x.shape[:dim])
+    positions = flat_positions(checked(call, indices, x.shape[axis]), axis, x.shape, shared)
     updates = source[tuple(map(slice, indices.shape))]
     if updates.shape != indices.shape:
         raise ValueError(f"a source of shape {list(source.shape)} is too small for indices of {list(indices.shape)}")
-    updates = for_combining(updates, x, scatter_reduce_type)
-
-    def combine(values: Array, positions: Array, updates: Array) -> list[Array]:
-        result = values.copy()
-        combine_rows(result.reshape(-1, 1), positions.reshape(-1), updates.reshape(-1, 1), scatter_reduce_type)
-        return [result]
-
-    return call.on_host(combine, x.astype(updates.dtype), positions, updates, results=[(x.shape, updates.dtype)])[0]
+    groups, count, depth = map(math.prod, (x.shape[:shared], x.shape[shared:], indices.shape[shared:]))
+    operands = x.reshape(groups, count, 1), positions.reshape(groups, depth), updates.reshape(groups, depth, 1)
+    return shaping.scatter(COMBINERS[scatter_reduce_type], *operands).reshape(*x.shape)
 
 
 @define("ttnn.slice_dynamic")
@@ -130,17 +117,12 @@ class _Blocks:
         assert inside is not None
         self.first_rows, self.inside = first, inside.broadcast_to(first.shape)
 
-    def by_first_row(self, rows: Array) -> Array:
-        """A view in which entry `i` is the block that starts at row `i`. Dimensions of 1 would only slow NumPy."""
-        span = sum((window - 1) * stride for window, stride in zip(self.windows, self.strides, strict=True))
-        strides = [rows.strides[0] * stride for stride in (1, *self.strides)]
-        view = as_strided(rows, (len(rows) - span, *self.shape[2:]), (*strides, rows.itemsize))
-        return view.squeeze(tuple(axis for axis in range(1, view.ndim) if view.shape[axis] == 1))
-
-    def offsets(self) -> Array:
-        """Of each row of a block, from its first."""
+    def all_rows(self) -> Tensor:
+        """The numbers of each block's rows."""
         steps = (np.arange(window) * stride for window, stride in zip(self.windows, self.strides, strict=True))
-        return np.asarray(functools.reduce(np.add.outer, steps), np.int32).reshape(-1)
+        return self.first_rows[..., None] + constant(
+            np.asarray(functools.reduce(np.add.outer, steps), np.int32).reshape(-1)
+        )
 
 
 # `column` says that the last of `sizes` is the table's last dimension, which the shapes already show.
@@ -156,7 +138,7 @@ def rows_gather(
 ) -> Tensor:
     """A start that is out of bounds is clamped, or else selects zeros."""
     blocks = _Blocks(call, table, starts, sizes, windows)
-    picked = shaping.take(blocks.rows, blocks.first_rows[..., None] + constant(blocks.offsets()))
+    picked = shaping.take(blocks.rows, blocks.all_rows())
     if fill_out_of_bounds:
         picked = where(blocks.inside[..., None], picked.reshape(*blocks.inside.shape, -1), 0)
     return picked.reshape(*call.result.shape)
@@ -175,21 +157,13 @@ def rows_scatter(
 ) -> Tensor:
     """A block that is out of bounds is skipped."""
     blocks = _Blocks(call, table, starts, sizes, windows)
-    updates = for_combining(updates, table, reduce).reshape(*blocks.shape)
+    updates = updates.reshape(*blocks.shape)
     if reduce == "invalid" and starts.shape[1:] == (1, 1) and tuple(windows) == (1,):
         # One row, as in a cache update: a selection, which fuses with its neighbours.
         chosen = arange(sizes[0])[:, None].equals(starts)
-        return where(chosen, updates[:, 0], table.reshape(table.shape[0], sizes[0], -1)).reshape(*table.shape)
-
-    def scatter(rows: Array, first_rows: Array, inside: Array, updates: Array) -> list[Array]:
-        result, kept = rows.copy(), ... if inside.all() else inside
-        if reduce == "invalid":
-            view = blocks.by_first_row(result)
-            view[first_rows[kept].reshape(-1)] = updates[kept].reshape(-1, *view.shape[1:])
-        else:
-            targets = np.add.outer(first_rows[kept], blocks.offsets()).reshape(-1)
-            combine_rows(result, targets, updates[kept].reshape(-1, rows.shape[1]), reduce)
-        return [result.reshape(table.shape)]
-
-    operands = blocks.rows.astype(updates.dtype), blocks.first_rows, blocks.inside, updates
-    return call.on_host(scatter, *operands, results=[(table.shape, updates.dtype)])[0]
+        return where(chosen, updates[:, 0].astype(table.dtype), table.reshape(table.shape[0], sizes[0], -1)).reshape(
+            *table.shape
+        )
+    rows = where(blocks.inside[..., None], blocks.all_rows(), -1).reshape(1, -1)
+    updates = updates.reshape(1, rows.size, blocks.rows.shape[1])
+    return shaping.scatter(COMBINERS[reduce], blocks.rows[None], rows, updates).reshape(*table.shape)
