@@ -5,7 +5,7 @@ import pytest
 
 import ttbin
 from tests.meshes import assert_equal, main_of, run_on_mesh, shards
-from tests.programs import spec
+from tests.programs import one_op, spec
 
 RNG = np.random.default_rng(0)
 
@@ -27,6 +27,17 @@ def test_sparse_matmul_skips_blocks_even_of_nan(batch, b_is_sparse):
     how = {"is_input_a_sparse": True, "is_input_b_sparse": b_is_sparse}
     got = run_on_mesh("ttnn.sparse_matmul", (1, 1), [a, b, mask.reshape(1, 1, batch, 4)], [expected], **how)
     assert_equal(got, [expected])
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_large_experts_compute_their_chosen_rows_with_the_weights_of_that_run(resident):
+    (a,), mask = shards(1, 1, 3, 7, 256), np.float32([[1, 0, 1], [0, 0, 1], [1, 0, 1]]).reshape(1, 3, 1, 3)
+    types = [spec(a.shape), spec((1, 3, 256, 128)), spec(mask.shape)], [spec((1, 3, 1, 3, 7, 128))]
+    with ttbin.Session(one_op("ttnn.sparse_matmul", *types)) as session:
+        for b in shards(2, 1, 3, 256, 128):
+            given = session.put(b) if resident else b
+            for each in (mask, 1 - mask):
+                assert_equal(session.run([a, given, each])[0], a[:, :, None, None] @ b * each[..., None, None])
 
 
 @pytest.mark.checks("ttnn.all_to_all_dispatch", "ttnn.all_to_all_combine", against="NumPy")

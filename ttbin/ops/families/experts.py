@@ -1,4 +1,4 @@
-"""The arithmetic of mixtures of experts. Each of a device's experts sees every token; routing picks among results."""
+"""The arithmetic of mixtures of experts. A device's results are [its experts, all tokens, width], mostly zeros."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,19 +6,21 @@ from typing import Literal
 
 import numpy as np
 
-from ttbin.kernels.tensor import Tensor, maximum, minimum, where
+from ttbin.kernels.shaping import repeat
+from ttbin.kernels.tensor import Tensor, maximum, minimum
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import DType
-from ttbin.ops.call import Call, Slot, on_each_device
+from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import define
-from ttbin.ops.expert_weights import Projection, Ring
+from ttbin.ops.expert_weights import Ring
 from ttbin.ops.families.collectives import ROUTING
 from ttbin.ops.families.matmul import product
 from ttbin.ops.families.routing import as_rows, checked_choices, combined, matches, sent_back
 from ttbin.ops.fidelities import default_fidelity
 from ttbin.ops.functions import sigmoid, silu
 from ttbin.ops.numerics import Fidelity
-from ttbin.ops.signature import Count, Size
+from ttbin.ops.routed import for_chosen_rows
+from ttbin.ops.signature import Count, Size, Tensor4D
 from ttbin.tensors.dtypes import BFLOAT16, Array
 from ttbin.tensors.rounding import Rounding
 
@@ -30,8 +32,8 @@ _COMBINE_CORES = (4, 3)  # how upstream's runtime shares a combine's tokens and 
 @define("ttnn.sparse_matmul", ignoring=("nnz", "program_config"))
 def sparse_matmul(
     call: Call,
-    a: Tensor,
-    b: Tensor,
+    a: Tensor4D,
+    b: Tensor4D,
     sparsity: Tensor,
     *,
     is_input_a_sparse: bool = False,
@@ -39,15 +41,19 @@ def sparse_matmul(
     compute_config: Record | None = None,
 ) -> Tensor:
     """Blocks whose sparsity is zero are zeros. Unless `a` is sparse, each of its matrices meets each of `b`'s."""
-    multiply = partial(product, call, fidelity=default_fidelity(call.op).overridden_by(compute_config))
-    if is_input_a_sparse:
-        y = multiply(a, b)
-    elif is_input_b_sparse:
-        y = multiply(as_rows(a), b).reshape(-1, a.size // (a.shape[-2] * a.shape[-1]), a.shape[-2], b.shape[-1])
-        y = y.swapaxes(0, 1).reshape(*a.shape[:-2], *b.shape[:-2], *y.shape[-2:])
-    else:
+    if not (is_input_a_sparse or is_input_b_sparse):
         raise ValueError("neither of its operands is sparse")
-    return where(sparsity.reshape(*y.shape[:-2], 1, 1), y, 0.0)
+    weights, height = b.reshape(-1, *b.shape[2:]), a.shape[2]
+    experts, fidelity = weights.shape[0], default_fidelity(call.op).overridden_by(compute_config)
+    blocks = a.reshape(-1, experts if is_input_a_sparse else 1, *a.shape[2:]).swapaxes(0, 1)
+    chosen = repeat(sparsity.reshape(blocks.shape[1], experts).differs(0).swapaxes(0, 1), height, 1)
+
+    def multiply(rows: Tensor, weight: Tensor) -> Tensor:
+        return call.rounded(product(call, rows, weight, fidelity), call.result.dtype)
+
+    y = for_chosen_rows(call, multiply, blocks.reshape(blocks.shape[0], -1, a.shape[3]), chosen, [weights])
+    y = y.reshape(experts, -1, height, b.shape[3]).swapaxes(0, 1)
+    return y.reshape(*a.shape[:2], *(() if is_input_a_sparse else b.shape[:2]), *y.shape[2:])
 
 
 @define("ttnn.prepare_moe_compute_w0_w1_weights", ignoring=("bh_ring_size",))
@@ -83,19 +89,32 @@ _GATES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"silu": lambda gate, up
 
 
 def _feed_forward(call: Call, operands: Sequence[Slot], ring: Ring, layer: int, has_bias: bool, gate: str) -> Slot:
-    """From tokens and the two packed weights, [experts, tokens, width] on each device."""
+    """`operands` are the tokens, their choices, the mapping and the two packed weights."""
 
-    def project(x: Tensor, projection: Projection) -> Tensor:
-        weight, bias = projection
+    def project(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         y = product(call, x, weight, Fidelity(1))
         return y if bias is None else y + bias
 
-    def compute(tokens: Tensor, gate_up: Tensor, down: Tensor) -> list[Tensor]:
-        both = [project(as_rows(tokens), each) for each in ring.unpack_gate_up(gate_up, layer, has_bias)]
-        inner = call.rounded(_GATES[gate](*both), DType.BFLOAT16)
-        return [call.rounded(project(inner, ring.unpack_down(down, layer, has_bias)), DType.BFLOAT16)]
+    def compute(x: Tensor, *weights: Tensor) -> Tensor:
+        to_gate, up, down = (weights[which::3] for which in range(3))
+        inner = call.rounded(_GATES[gate](project(x, *to_gate), project(x, *up)), DType.BFLOAT16)
+        return call.rounded(project(inner, *down), DType.BFLOAT16)
 
-    return on_each_device(compute, *operands)[0]
+    def on_device(
+        device: int, tokens: Tensor, chosen: Tensor, mapping: Tensor, gate_up: Tensor, down: Tensor
+    ) -> Tensor:
+        projections = *ring.unpack_gate_up(gate_up, layer, has_bias), ring.unpack_down(down, layer, has_bias)
+        weights = [each for parts in zip(*projections, strict=True) for each in parts if each is not None]
+        experts, rows = weights[0].shape[0], as_rows(tokens)
+
+        def choosers(chosen: Array, mapping: Array) -> list[Array]:
+            return [matches(chosen, mapping, device, one_hot=False, room=experts).max(1).T]
+
+        mask = [((experts, rows.shape[0]), DType.BOOL)]
+        (wanted,) = call.on_host(choosers, as_rows(chosen), as_rows(mapping), results=mask)
+        return for_chosen_rows(call, compute, rows[None], wanted, weights)
+
+    return Slot.of(on_device(device, *(each.on(device) for each in operands)) for device in range(call.devices))
 
 
 @define(
@@ -122,7 +141,9 @@ def moe_compute(
 ) -> list[Slot]:
     """Its result is not yet weighted by the scores."""
     ring = Ring.balanced(gate_up.on(0).shape[0], tokens.on(0).shape[-1], intermediate_size)
-    outputs = _feed_forward(call, [tokens, gate_up, down], ring, layer_id, has_bias, activation_function)
+    outputs = _feed_forward(
+        call, [tokens, chosen, mapping, gate_up, down], ring, layer_id, has_bias, activation_function
+    )
     result = call.result_slot(combined(call, outputs, chosen, mapping, cluster_axis, one_hot=False))
     if destination:
         destination.shards = result.shards
@@ -182,7 +203,7 @@ def moe_gpt(
     """Its results are what `selective_reduce_combine` reads."""
     chosen = checked_choices(call, chosen, mapping, one_hot=False)
     has_bias, cores = gate_up.on(0).shape[-2] > hidden_size, (output_height_shard_dim, output_width_shard_dim)
-    outputs = _feed_forward(call, [tokens, gate_up, down], Ring.of_gpt(), 0, has_bias, "swiglu")
+    outputs = _feed_forward(call, [tokens, chosen, mapping, gate_up, down], Ring.of_gpt(), 0, has_bias, "swiglu")
     *lists, dense, _ = call.op.results
 
     def arrange(device: int, outputs: Array, chosen: Array, scores: Array, mapping: Array) -> list[Array]:

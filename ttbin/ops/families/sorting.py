@@ -59,7 +59,7 @@ def _lowest(call: Call, ranks: Tensor, count: int, short: bool, by_position: boo
 def _leading_positions(call: Call, rows: Tensor, count: int, descending: bool) -> Tensor:
     """A few of many are sought only in the runs that have the best leaders, which kernels find."""
     length, short = rows.shape[1], rows.dtype is DType.BFLOAT16
-    run = max(1 << math.isqrt(length // count).bit_length(), 32)
+    run = max(1 << math.isqrt(length // count).bit_length(), 16)
     if 4 * count * run > length:
         return _lowest(call, _ranks(rows, descending), count, short)
     whole = length - length % run
