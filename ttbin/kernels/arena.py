@@ -3,6 +3,8 @@
 import os
 import resource
 from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from ttbin.errors import UnsupportedError
 from ttbin.tensors.dtypes import Array
 
 ALIGNMENT = 64
+_Buffer = TypeVar("_Buffer")
 
 
 def require_memory(size: int, purpose: str) -> None:
@@ -57,3 +60,19 @@ class Arena:
             index -= 1
             start = self._holes.pop(index)[0]
         self._holes.insert(index, (start, end))
+
+
+def lay_out(
+    sizes: Mapping[_Buffer, int], steps: Sequence[tuple[Sequence[_Buffer], Sequence[_Buffer]]]
+) -> tuple[dict[_Buffer, int], int]:
+    """Where each buffer of `sizes` starts, and the bytes in all. A step is what it writes and what it reads."""
+    last_use = {buffer: position for position, (_, reads) in enumerate(steps) for buffer in reads}
+    arena, starts = Arena(), {}
+    for position, (writes, reads) in enumerate(steps):
+        for buffer in writes:
+            if buffer in sizes and buffer not in starts:
+                starts[buffer] = arena.take(sizes[buffer])
+        for buffer in dict.fromkeys(reads):
+            if last_use[buffer] == position and buffer in starts:
+                arena.give_back(starts[buffer])
+    return starts, arena.size

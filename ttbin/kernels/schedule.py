@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ttbin.kernels import loader
-from ttbin.kernels.arena import ALIGNMENT, Arena, aligned_bytes, require_memory
+from ttbin.kernels.arena import ALIGNMENT, aligned_bytes, lay_out, require_memory
 from ttbin.kernels.chains import CACHED_BYTES, Chain
 from ttbin.kernels.graph import Node
 from ttbin.kernels.specs import Job, KernelCall
@@ -57,25 +57,18 @@ class Schedule:
         self._plan_calls(steps)
 
     def _place_temporaries(self, steps: Sequence[Chain | HostStage], block: int) -> int:
-        last_use = {region.node: position for position, step in enumerate(steps) for region in step.reads}
-        writers = Counter(node for step in steps for node in step.writes)
-        arena, live = Arena(), set()
-        for position, step in enumerate(steps):
-            for node in step.writes:
-                if node in self._places:
-                    continue
-                size = node.nbytes
-                if isinstance(step, Chain) and last_use.get(node) == position and writers[node] == 1:
-                    share = _slabs_per_task(step, self._threads) * (size // step.slabs)
-                    self._private[node] = share + -share % ALIGNMENT, size // step.slabs
-                    size = self._private[node][0] * self._threads
-                self._places[node] = block, arena.take(size)
-                live.add(node)
-            for region in step.reads:
-                if last_use[region.node] == position and region.node in live:
-                    live.remove(region.node)
-                    arena.give_back(self._places[region.node][1])
-        return arena.size
+        uses = [(step.writes, [region.node for region in step.reads]) for step in steps]
+        touching = Counter(node for writes, reads in uses for node in {*writes, *reads})
+        sizes = {node: node.nbytes for writes, _ in uses for node in writes if node not in self._places}
+        for step, (writes, reads) in zip(steps, uses, strict=True):
+            for node in writes:
+                if isinstance(step, Chain) and node in sizes and node in reads and touching[node] == 1:
+                    share = _slabs_per_task(step, self._threads) * (node.nbytes // step.slabs)
+                    self._private[node] = share + -share % ALIGNMENT, node.nbytes // step.slabs
+                    sizes[node] = self._private[node][0] * self._threads
+        starts, size = lay_out(sizes, uses)
+        self._places |= {node: (block, start) for node, start in starts.items()}
+        return size
 
     def _locate(self, node: Node, offset: int) -> Place:
         block, start = self._places[node]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from ttbin.kernels.arena import ALIGNMENT, Arena
+from ttbin.kernels.arena import ALIGNMENT, lay_out
 from ttbin.kernels.codegen.generate import generate
 from ttbin.kernels.codegen.machine import object_code, target_machine
 from ttbin.kernels.executable import own_nodes
@@ -56,18 +56,6 @@ def object_files(functions: Mapping[str, Graph], target: Target) -> list[bytes]:
     return [*objects, *(object_code(generate(name, kernel, target), target) for kernel, name in kernels.items())]
 
 
-def _scratch_places(stages: Sequence[Stage], placed: Mapping[Node, object]) -> tuple[dict[Node, int], int]:
-    last_use = {region.node: position for position, stage in enumerate(stages) for region in stage.reads}
-    arena, starts = Arena(), {}
-    for position, stage in enumerate(stages):
-        if stage.output.node not in placed and stage.output.node not in starts:
-            starts[stage.output.node] = arena.take(stage.output.node.nbytes)
-        for node in dict.fromkeys(region.node for region in stage.reads):
-            if last_use[node] == position and node in starts:
-                arena.give_back(starts[node])
-    return starts, arena.size
-
-
 def _global(name: str, data: bytes) -> str:
     text = "\\" + data.hex("\\") if data else ""
     return f'{name} = private constant [{len(data)} x i8] c"{text}", align {ALIGNMENT}'
@@ -88,7 +76,9 @@ class _Caller:
         self._bases: dict[Node, str] = {each.node: f"%input{index}" for index, each in enumerate(graph.inputs)}
         self._bases |= {node: f"%output{index}" for index, node in enumerate(self._roots)}
         self._bases |= {node: f"@constant{index}" for index, node in enumerate(self._constants)}
-        self._starts, self._scratch_bytes = _scratch_places(self._stages, self._bases)
+        sizes = {node: node.nbytes for node in fused.stored if node not in self._bases}
+        uses = [(stage.writes, [region.node for region in stage.reads]) for stage in self._stages]
+        self._starts, self._scratch_bytes = lay_out(sizes, uses)
         self._pointers = 0
 
     def __str__(self) -> str:

@@ -80,12 +80,28 @@ def global_average(call: Call, x: Tensor4D) -> Tensor:
     return folding.mean(x, (1, 2), keepdims=True)
 
 
-def _interpolated(edged: Tensor, scale: int, axis: int) -> Tensor:
-    """Linearly between the centres of pixels: PyTorch's `align_corners=False`. The edges are only neighbours."""
-    lines = edged.reshape(math.prod(edged.shape[:axis]), edged.shape[axis], 1, -1)
-    offsets = ((arange(scale) + 0.5) / scale - 0.5)[:, None]
-    y = lines[:, 1:-1] * (1.0 - abs(offsets)) + where(offsets < 0, lines[:, :-2], lines[:, 2:]) * abs(offsets)
-    return y.reshape(*edged.shape[:axis], -1, *edged.shape[axis + 1 :])
+def _offsets(scale: int) -> Tensor:
+    """Of the new pixels from the centre of the one that they divide: PyTorch's `align_corners=False`."""
+    return (arange(scale) + 0.5) / scale - 0.5
+
+
+def _blended(own: Tensor, neighbour: Tensor, offsets: Tensor) -> Tensor:
+    return own * (1.0 - abs(offsets)) + neighbour * abs(offsets)
+
+
+def _bilinear(x: Tensor, rows: int, columns: int, dtype: DType) -> Tensor:
+    """The upper and the lower part of each pixel are one expression each, so that nothing else is stored."""
+    (batch, height, width, channels), edged = x.shape, edges_repeated(x, (1, 1))
+    across, parts = _offsets(columns)[:, None], []
+
+    def widened(top: int, count: int) -> Tensor:
+        lines, shape = edged[:, top : top + height, None, :, None], (batch, height, count, width, columns, channels)
+        left, own, right = (lines[:, :, :, first : first + width].broadcast_to(shape) for first in range(3))
+        return _blended(own, where(across < 0, left, right), across)
+
+    for top, down in ((0, _offsets(rows)[: rows // 2]), (2, _offsets(rows)[rows // 2 :])):
+        parts.append(_blended(widened(1, down.size), widened(top, down.size), down[:, None, None, None]))
+    return shaping.concat([part.astype(dtype) for part in parts], 2).reshape(batch, height * rows, -1, channels)
 
 
 @define("ttnn.upsample")
@@ -101,4 +117,4 @@ def upsample(
         raise ValueError(f"{list(x.shape)} scaled by {scale_factor} is not the declared {list(call.result.shape)}")
     if mode == "nearest":
         return shaping.repeat(shaping.repeat(x, columns, 2), rows, 1)
-    return _interpolated(_interpolated(edges_repeated(x, (1, 1)), columns, 2), rows, 1)
+    return _bilinear(x, rows, columns, call.held(call.result.dtype))
