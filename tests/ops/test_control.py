@@ -264,8 +264,8 @@ def nested(depth, enter):
 
 def test_the_deepest_nest_runs_and_a_tree_of_calls_is_counted_not_walked():
     assert ttbin.run(nested(63, lambda caller, callee, x: loop(caller, callee, [x], limit=1)), [scalar(4)]) == [5]
-    with pytest.raises(ttbin.Error, match="2,000,000 ops"):
-        ttbin.run(nested(50, lambda caller, callee, x: caller.call(callee, *caller.call(callee, x))))
+    with pytest.raises(ttbin.Error, match=r"written out, it has over \d\d,\d00 ops"):
+        ttbin.run(nested(16, lambda caller, callee, x: caller.call(callee, *caller.call(callee, x))))
 
 
 def test_values_of_state_that_start_as_one_tensor_stay_apart():

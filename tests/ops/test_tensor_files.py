@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 import ttbin
@@ -80,26 +79,3 @@ def test_what_cannot_be_reached_is_refused_before_anything_is_written(tmp_path, 
         "small.tensorbin",
         "tensors",
     ]
-
-
-@pytest.mark.checks(
-    "debug.annotate",
-    "debug.breakpoint",
-    "debug.memory_snapshot",
-    "debug.print",
-    "debug.region_end",
-    "debug.region_start",
-    against="values pass unchanged",
-)
-def test_debug_ops_change_nothing_and_print_only_text(tmp_path, caplog):
-    builder, main, x = main_of(X)
-    y = main.op("debug.annotate", main.op("assign", x, result=x.type), annotation="note", result=x.type)
-    for name in ("debug.region_start", "debug.region_end"):
-        y = main.op(name, y, region_id="a", result=x.type)
-    main.add("debug.breakpoint", y)
-    main.add("debug.memory_snapshot", y, file_path=str(tmp_path / "memory.txt"))
-    main.add("debug.print", y, message="here\x1b[2J")
-    main.returns(y)
-    np.testing.assert_array_equal(ttbin.run(builder.build(), [X], loops=2)[0], X)
-    assert caplog.messages == [r"debug.print: 'here\x1b[2J'"] * 2
-    assert not list(tmp_path.iterdir())

@@ -201,7 +201,7 @@ def test_calls_that_cannot_be_followed_are_refused():
     with pytest.raises(ttbin.Error, match="calls gone, which the file does not have"):
         placed(calling("main", "gone"))
     doubling = [calling(f"f{depth}", *[f"f{depth + 1}"] * 2) for depth in range(60)]
-    with pytest.raises(ttbin.Error, match="over 2,000,000 ops"):
+    with pytest.raises(ttbin.Error, match="over 44,000 ops"):
         placed(*doubling, calling("f60"))
     chain = [calling(f"f{depth}", f"f{depth + 1}") for depth in range(99)]
     with pytest.raises(ttbin.Error, match="nested over 64 calls deep"):  # also where the inner half is met first

@@ -137,6 +137,12 @@ def test_inputs_that_do_not_fit(inputs, message):
         ttbin.run(adder("int32"), inputs)
 
 
+@pytest.mark.parametrize(("dtype", "given"), [("int8", np.int32(300)), ("uint16", np.int16(-1))])
+def test_a_narrow_integer_input_refuses_what_it_cannot_hold(dtype, given):
+    with pytest.raises(ttbin.Error, match=f"it holds {given}, which {dtype} cannot"):
+        ttbin.run(adder(dtype), [X, np.full((2, 3), given)])
+
+
 def test_a_wrong_shape_is_refused_on_later_runs_too():
     with ttbin.Session(adder()) as session:
         session.run([X, X])

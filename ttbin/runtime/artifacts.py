@@ -13,14 +13,14 @@ from ttbin.errors import Error
 from ttbin.files import StrPath, all_or_none, atomic_write, make_folder
 from ttbin.formats.flat import map_file
 from ttbin.formats.results import write_json
-from ttbin.formats.systems import system_named
 from ttbin.formats.systems.writing import write_ttsys
 from ttbin.formats.torch_file import write_torch
-from ttbin.runtime.capacity import chip_for
+from ttbin.runtime.capacity import chip_for, system_for
 from ttbin.runtime.comparison import Comparison
 from ttbin.runtime.inputs import Shards
 from ttbin.runtime.options import Options
 from ttbin.runtime.placement.snapshots import snapshots
+from ttbin.runtime.plan import shards_of
 from ttbin.runtime.report import Report
 from ttbin.tensors.dtypes import Array
 
@@ -65,8 +65,7 @@ def save_artifacts(session: "Session", supplied: Sequence[Shards], report: Repor
     if os.path.isfile(binary.name):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
         with atomic_write(root / name) as stream:
             stream.write(map_file(binary.name))
-    has_system = options.system is None and binary.system and binary.system.chips
-    write_ttsys((has_system and binary.system) or system_named(options.system or "p150"), root / _DESCRIPTOR)
+    write_ttsys(system_for(binary, options.system), root / _DESCRIPTOR)
     if options.save_artifacts:
         _save_tensors(folder, supplied, report)
     results: dict[str, dict[int, Any]] = {}
@@ -88,11 +87,11 @@ def save_artifacts(session: "Session", supplied: Sequence[Shards], report: Repor
 
 def _save_tensors(folder: Path, supplied: Sequence[Shards], report: Report) -> None:
     for number, shards in enumerate(supplied):
-        write_torch(folder / f"input_{number}.pt", [shards.arrays[each] for each in shards.sharing])
+        write_torch(folder / f"input_{number}.pt", shards_of(shards.by_device))
     for number, output in enumerate(report.outputs):
-        write_torch(folder / f"device_output_{number}.pt", output if isinstance(output, list) else [output])
+        write_torch(folder / f"device_output_{number}.pt", shards_of(output))
     for number, golden in report.expected.items():
-        listed = list(golden.values()) if isinstance(golden, dict) else golden if isinstance(golden, list) else [golden]
+        listed = list(golden.values()) if isinstance(golden, dict) else shards_of(golden)
         arrays = list(map(np.asarray, listed))
         write_torch(folder / f"golden_output_{number}.pt", arrays if arrays[1:] else arrays[0])
 

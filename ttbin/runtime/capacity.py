@@ -8,17 +8,21 @@ from ttbin.files import StrPath
 from ttbin.formats.systems import system_named
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program
-from ttbin.model.system import Chip
+from ttbin.model.system import Chip, System
 from ttbin.runtime.options import Options
 from ttbin.runtime.placement import place
 from ttbin.runtime.submeshes import Submeshes
 
 
+def system_for(binary: Binary, chosen: StrPath | None) -> System:
+    """The chosen system, else the binary's own, else a P150."""
+    if chosen is None and binary.system and binary.system.chips:
+        return binary.system
+    return system_named(chosen or "p150")
+
+
 def chip_for(binary: Binary, system: StrPath | None = None) -> Chip:
-    """A chip of the chosen system, else of the binary's own, else a P150's."""
-    if system is None and binary.system and binary.system.chips:
-        return binary.system.chips[0]
-    return system_named(system or "p150").chips[0]
+    return system_for(binary, system).chips[0]
 
 
 def check_capacity(binary: Binary, program: Program, options: Options) -> None:

@@ -20,7 +20,7 @@ from ttbin.model.tensor import Shape, TensorSpec
 from ttbin.ops import mesh
 from ttbin.runtime.comparison import Comparison, Tolerance, compare
 from ttbin.runtime.inputs import Shards
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.runner import run_watched
 from ttbin.runtime.watching import Executed, Site, Watcher, sites
 from ttbin.tensors.dtypes import Array, dense_array
@@ -174,7 +174,7 @@ def check_output(
     output: Output, wanted: Stored | ByDevice, mesh_shape: tuple[int, int], tolerance: Tolerance
 ) -> Comparison:
     """A golden may be for some devices only, or be the whole of what the devices share out."""
-    shards = output if isinstance(output, list) else [output]
+    shards = shards_of(output)
     if isinstance(wanted, dict) and (set(wanted) != {0} or wanted[0].shape == shards[0].shape):
         if max(wanted) >= len(shards):
             return Comparison(f"it has a golden for device {max(wanted)}, which does not hold it")

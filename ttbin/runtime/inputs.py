@@ -64,7 +64,7 @@ class Shards:
         self.is_checked = False  # it is seeded, or has goldens to go with it, so misreading it would mislead no one
         try:
             self._hold([np.asarray(array) for array in distinct.values()])
-        except (TypeError, ValueError) as problem:
+        except (TypeError, ValueError, RuntimeError) as problem:
             raise Error(f"a {type(given).__name__} could not be read as an array: {problem}") from problem
 
     def _hold(self, arrays: list[Array]) -> None:
@@ -139,10 +139,10 @@ def uploaded(array: Array, spec: TensorSpec) -> Array:
     held = numpy_dtype(held_as(spec.dtype, Numerics.FAST))
     if spec.dtype.is_float:
         array = round_to(array, spec.dtype)
-    elif array.dtype != held:
+    elif not array.dtype == held == numpy_dtype(spec.dtype):
         with np.errstate(invalid="ignore"):
             converted = array.astype(spec.dtype.value).astype(held, copy=False)
-        same_bits = array.dtype.kind in "iu" and array.itemsize == held.itemsize
+        same_bits = array.dtype.kind in "iu" and array.itemsize == 4 and spec.dtype.bits == 32
         if not (same_bits or held.kind == "b" or np.array_equal(converted, array)):
             raise ValueError(f"it holds {array[converted != array].flat[0]}, which {spec.dtype} cannot")
         array = converted

@@ -12,7 +12,7 @@ from ttbin.kernels.executable import Executable
 from ttbin.kernels.graph import Node
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.binary import Binary
-from ttbin.model.program import Op, Program, Value
+from ttbin.model.program import MOST_OPS, Op, Program, Value
 from ttbin.model.system import Chip
 from ttbin.ops.call import NONSENSE, Call, Folder, Slot, on_each_device
 from ttbin.ops.definition import Definition, definitions
@@ -25,7 +25,7 @@ from ttbin.runtime.options import Options
 from ttbin.runtime.prepared import CONCERNED, PreparedWeights
 from ttbin.runtime.resources import Resources
 from ttbin.runtime.submeshes import Submeshes
-from ttbin.runtime.support import check_size
+from ttbin.runtime.support import check_size, count_ops, most_ops
 from ttbin.tensors.dtypes import Array
 
 Slots = Sequence[Slot | None]  # one for each of an op's operands or results; None for what is not a tensor
@@ -66,14 +66,14 @@ class Lowering:
         self.dumped: dict[Path, Slot] = {}
         self.is_observed = bool(observers)
         self.peek: Callable[..., Array] | None = None
-        self.trips = Trips(sum(len(program.ops) for program in binary.programs), options.while_seconds)
+        self.trips = Trips(count_ops(binary), options.while_seconds)
         self.weights = PreparedWeights()
         self._observers, self._stacks = observers, stacks
         self._programs = {program.name: program for program in binary.programs}
         self._definitions = definitions()
         self._blank: set[Tensor] = set()  # what `ttnn.empty` gave
         self._op: Op | None = None
-        self._ops = 0
+        self._ops, self._most_ops = 0, most_ops(binary)
 
     @cached_property
     def chip(self) -> Chip:
@@ -137,7 +137,8 @@ class Lowering:
                 raise ValueError(f"input {value.id} of {program.name} is {value.type}, but it is given {given}")
         self.callers.append((self._op, program))
         self._ops += len(program.ops) + 1
-        check_size(self.file, program, len(self.callers), self._ops)  # a loop's body may be lowered more than once
+        # A loop's body may be lowered more than once, and with `peek` it is for every trip.
+        check_size(self.file, program, len(self.callers), self._ops, MOST_OPS if self.peek else self._most_ops)
 
     def lower_op(self, op: Op, operands: Slots) -> Slots:
         self._op, call = op, Call(op, self)
@@ -151,34 +152,34 @@ class Lowering:
         return results
 
     def _results(self, call: Call, operands: Slots) -> Slots:
+        if call.op.name == "ttnn.deallocate" and not call.op.results:  # half of a program's ops, with nothing to do
+            return ()
         name, given = modern(call.op)
         definition, arguments = self._definitions[name], _arguments(call.op, operands)
-        attributes = {key: value for key, value in given.items() if key in definition.attributes}
+        is_old = not definition.whole_mesh and self._ends_with_destination(definition, call.op, arguments)
+        destination = arguments.pop() if is_old else None
         try:
+            attributes = definition.accepted(call, arguments, given)
             results = self._applied(definition, call, arguments, attributes)
             if name in CONCERNED:
                 self.weights.note(call, name, attributes, arguments, results)
         except NONSENSE as problem:
-            raise call.error(_misfit(definition, arguments, attributes) or problem) from problem
+            raise call.misfit(problem) from problem
+        if destination and results[0]:
+            destination.shards = results[0].shards
+            return [destination]
         if name == "ttnn.empty":
             self._blank.update(shard for slot in results if slot for shard in slot.shards)
         return results
 
-    def _applied(
-        self, definition: Definition, call: Call, arguments: list[Slot | None], attributes: Attributes
-    ) -> Slots:
-        if definition.whole_mesh:
-            results = _checked(call, definition.compute(call, *arguments, **attributes))
-            for slot in results if self._stacks else ():
-                if slot and len(slot.shards) > 1:
-                    slot.shards = stacked(slot.shards)
-            return results
-        if self._ends_with_destination(definition, call.op, arguments):
-            destination = arguments.pop()
-            assert destination
-            destination.shards = _computed(definition, call, arguments, attributes)[0].shards
-            return [destination]
-        return _computed(definition, call, arguments, attributes)
+    def _applied(self, definition: Definition, call: Call, arguments: Slots, attributes: Attributes) -> Slots:
+        if not definition.whole_mesh:
+            return _computed(definition, call, arguments, attributes)
+        results = _checked(call, definition.compute(call, *arguments, **attributes))
+        for slot in results if self._stacks else ():
+            if slot and len(slot.shards) > 1:
+                slot.shards = stacked(slot.shards)
+        return results
 
     def _ends_with_destination(self, definition: Definition, op: Op, arguments: Slots) -> bool:
         """Until 2025, an op wrote into a further operand. Only its being blank tells that from an optional one."""
@@ -205,20 +206,6 @@ def _arguments(op: Op, operands: Slots) -> list[Slot | None]:
     while arguments and arguments[-1] is None:
         arguments.pop()
     return arguments
-
-
-def _misfit(definition: Definition, arguments: Slots, attributes: Attributes) -> str | None:
-    """Why the op does not fit its definition's signature, if it does not."""
-    parameters = list(inspect.signature(definition.compute).parameters.values())[1:]
-    required = [each for each in parameters if each.default is each.empty]
-    if missing := [each.name for each in required if each.kind is each.KEYWORD_ONLY and each.name not in attributes]:
-        return f"it lacks the attribute {missing[0]}"
-    least, most = (sum(each.kind is each.POSITIONAL_OR_KEYWORD for each in among) for among in (required, parameters))
-    takes_any = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-    if len(arguments) < least or (len(arguments) > most and not takes_any):
-        takes = f"at least {least}" if takes_any else f"{least} to {most}" if most > least else least
-        return f"it has {len(arguments)} tensor operands, but takes {takes}"
-    return None
 
 
 def _computed(definition: Definition, call: Call, arguments: Slots, attributes: Attributes) -> list[Slot]:

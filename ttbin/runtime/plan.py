@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ttbin.errors import Error
 from ttbin.kernels.executable import Executable
@@ -24,6 +26,16 @@ from ttbin.runtime.submeshes import Submeshes
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 Output = Array | list[Array]
+
+
+def shards_of(output: Output) -> list[Array]:
+    return output if isinstance(output, list) else [output]
+
+
+def dtype_shown(value: Value, numerics: Numerics) -> np.dtype[Any]:
+    """The type in which a caller gets a tensor."""
+    stays_wide = value.dtype.is_float and numerics is Numerics.REFERENCE
+    return numpy_dtype(DType.FLOAT32 if stays_wide else value.dtype)
 
 
 class Supply(NamedTuple):
@@ -105,8 +117,7 @@ class Plan:
         arrays = iter(self._executable(changing_arrays, progress))
         outputs: list[Output] = []
         for value, tensors in zip(self._program.outputs, self._shards, strict=True):
-            shards = [next(arrays) for _ in tensors]
-            if not (value.dtype.is_float and self._options.numerics is Numerics.REFERENCE):
-                shards = [shard.astype(numpy_dtype(value.dtype), copy=False) for shard in shards]
+            dtype = dtype_shown(value, self._options.numerics)
+            shards = [next(arrays).astype(dtype, copy=False) for _ in tensors]
             outputs.append(shards if len(shards) > 1 else shards[0])
         return outputs

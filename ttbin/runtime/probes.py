@@ -16,7 +16,7 @@ from ttbin.model.program import Program
 from ttbin.runtime.artifacts import file_name
 from ttbin.runtime.inputs import Shards
 from ttbin.runtime.options import Options
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.watching import Executed, Watcher, select
 
 
@@ -56,13 +56,13 @@ def dirty_schedule(text: str, inputs: int) -> list[tuple[int, int]]:
 def inspect(file: str, options: Options, supplied: Sequence[Shards], outputs: Sequence[Output]) -> Iterator[str]:
     """Gives what is to be printed. As in ttrt, `identity` and `non_zero` only warn."""
     inputs = [shards.arrays[0] for shards in supplied]
-    firsts = [output[0] if isinstance(output, list) else output for output in outputs]
+    firsts = [shards_of(output)[0] for output in outputs]
     for number, (given, got) in enumerate(zip(inputs, firsts, strict=False) if options.identity else ()):
         wide, wanted = [each.astype(np.float64) for each in (got, given)]
         if given.shape != got.shape or not np.allclose(wide, wanted, options.rtol, options.atol):
             warnings.warn(f"{file}: output {number} is not close to input {number}", stacklevel=2)
     for number, output in enumerate(outputs if options.non_zero else ()):
-        if not any(shard.any() for shard in (output if isinstance(output, list) else [output])):
+        if not any(shard.any() for shard in shards_of(output)):
             warnings.warn(f"{file}: output {number} is all zeros", stacklevel=2)
     for side, arrays in (("Input", inputs), ("Output", firsts)) if options.print_input_output_tensors else ():
         yield from (f"{side} {number}:\n{array}" for number, array in enumerate(arrays))

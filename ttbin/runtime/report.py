@@ -10,7 +10,7 @@ from ttbin.formats.results import Result, result, write_json, write_junit, write
 from ttbin.model.locations import describe_location
 from ttbin.runtime.comparison import Comparison, describe
 from ttbin.runtime.options import Options
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 
 if TYPE_CHECKING:
     from ttbin.runtime.goldens import OpCheck
@@ -62,8 +62,7 @@ def name_site(site: "Site") -> str:
 def summarize(session: "Session", report: Report) -> Summary:
     outputs = [
         {"shape": shards[0].shape, "dtype": value.dtype, "devices": len(shards)} | asdict(describe(shards))
-        for value, output in zip(session.program.outputs, report.outputs, strict=True)
-        for shards in [output if isinstance(output, list) else [output]]
+        for value, shards in zip(session.program.outputs, map(shards_of, report.outputs), strict=True)
     ]
     for number, comparison in report.comparisons.items():
         outputs[number] |= asdict(comparison)

@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from ttbin.errors import Error, UnsupportedError
-from ttbin.formats.cpu_calls import with_cpu_sources
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program, Value
 from ttbin.ops.numerics import Numerics
@@ -16,7 +15,7 @@ from ttbin.runtime.plan import Output, Plan, Supply
 from ttbin.runtime.prepared import refusal
 from ttbin.runtime.resources import Resources
 from ttbin.runtime.submeshes import Submeshes
-from ttbin.runtime.support import require_support
+from ttbin.runtime.support import check_calls, require_support
 from ttbin.tensors.dtypes import Array
 
 _MOST_PLANS = 4  # each holds its own packed weights
@@ -54,11 +53,15 @@ class Runner:
         is_exact = self._options.numerics is Numerics.EXACT
         options = replace(self._options, numerics=Numerics.FAST) if is_exact else self._options
         how = options, supplies, self.resources
-        if (sources := with_cpu_sources(self._binary)) is not self._binary:
+        if self._binary.module.cpu_module:
+            from ttbin.formats.cpu_calls import with_cpu_sources  # it brings in the MLIR parser
+
             # Inputs should suit what hoisted ops do with them, too, where the binary says what those were.
             with suppress(Error):
+                sources = with_cpu_sources(self._binary)
                 program = next(each for each in sources.programs if each.name == self._program.name)
                 require_support(sources, program)
+                check_calls(sources, program)
                 return Plan(sources, program, *how, stacks=False)
         if is_exact or self._binary.mesh_shape != (1, 1):
             return Plan(self._binary, self._program, *how, stacks=False)

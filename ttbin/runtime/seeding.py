@@ -29,6 +29,7 @@ from ttbin.tensors.dtypes import Array, numpy_dtype
 
 _SMALL_INTEGERS = 8  # where nothing says more: these are often counts, masks or shifts
 _POOL = 1 << 16
+_Source = Callable[[int, int], Array]  # the values from a position on, and how many
 
 
 @dataclass(slots=True)
@@ -88,31 +89,37 @@ def _uses(plan: Plan) -> list[_Use]:
     return list(uses.values())
 
 
-def _random_floats(rng: np.random.Generator, size: int, spec: TensorSpec, use: _Use) -> Array:
-    def draw(count: int) -> Array:
+def _random_floats(rng: np.random.Generator, spec: TensorSpec, use: _Use) -> _Source:
+    def draw(start: int, count: int) -> Array:
         values = rng.random(count, np.float32) + 0.5 if use.positive else rng.standard_normal(count, np.float32)
         return (values / math.sqrt(use.terms)).astype(numpy_dtype(spec.dtype))
 
-    if size <= 2 * _POOL:
-        return draw(size)
+    if spec.size <= 2 * _POOL:
+        return draw
     # Picking from a pool is several times faster than drawing, and a large model has billions of weights.
-    pool, values = draw(_POOL), np.empty(size, numpy_dtype(spec.dtype))
-    for start in range(0, size, _POOL):
-        picks = rng.bit_generator.random_raw(_POOL // 4).view(np.uint16)
-        pool.take(picks[: size - start], out=values[start : start + _POOL], mode="wrap")
-    return values
+    pool = draw(0, _POOL)
+    return lambda _, count: pool.take(rng.bit_generator.random_raw(_POOL // 4).view(np.uint16)[:count], mode="wrap")
 
 
-def _generate(rng: np.random.Generator, init: Init, spec: TensorSpec, use: _Use) -> Array:
-    dtype, size = numpy_dtype(spec.dtype), spec.size
-    if init is Init.ARANGE:
-        return (np.arange(size) % (use.limit or size or 1)).astype(dtype)
-    if init is not Init.RANDN:
-        return np.full(size, init is Init.ONES, dtype)
+def _source(rng: np.random.Generator, options: Options, spec: TensorSpec, use: _Use) -> _Source:
+    if options.init is Init.ARANGE:
+        return lambda start, count: np.arange(start, start + count) % (use.limit or spec.size)
+    if options.init is Init.ZEROS:
+        return lambda _, count: np.zeros(count, bool)
+    if options.init is Init.ONES:
+        return lambda _, count: rng.integers(options.ones_density, size=count) == 0
     if spec.dtype.is_float and use.limit is None:
-        return _random_floats(rng, size, spec, use)
+        return _random_floats(rng, spec, use)
     limit = min(max(use.limit or _SMALL_INTEGERS, 1), 1 << min(spec.dtype.bits, 31))
-    return rng.integers(use.positive and limit > 1, limit, size).astype(dtype)
+    return lambda _, count: rng.integers(use.positive and limit > 1, limit, count)
+
+
+def _filled(spec: TensorSpec, source: _Source) -> Array:
+    """In pieces, because NumPy makes its numbers 64 bits wide."""
+    values = np.empty(spec.size, numpy_dtype(spec.dtype))
+    for start in range(0, values.size, _POOL):
+        values[start : start + _POOL] = source(start, min(_POOL, values.size - start))
+    return values.reshape(spec.shape)
 
 
 def seeded_inputs(binary: Binary, program: Program, options: Options, plan: Plan) -> list[Output]:
@@ -125,9 +132,6 @@ def seeded_inputs(binary: Binary, program: Program, options: Options, plan: Plan
     require_memory(sum(sizes), f"the inputs of {program.name}")
     inputs: list[Output] = []
     for number, (value, spec, use) in enumerate(zip(program.inputs, specs, _uses(plan), strict=True)):
-        rng = np.random.default_rng([options.seed, value.id])
-        whole = _generate(rng, options.init, spec, use).reshape(spec.shape)
-        if options.init is Init.ONES and options.ones_density > 1:
-            whole[rng.integers(options.ones_density, size=spec.shape) > 0] = 0
+        whole = _filled(spec, _source(np.random.default_rng([options.seed, value.id]), options, spec, use))
         inputs.append(mesh.split(whole, *grids[number]) if number in grids else whole)
     return inputs

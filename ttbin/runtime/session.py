@@ -62,7 +62,8 @@ class Session:
         self.program_index = [each.name for each in self.binary.programs].index(self.program.name)
         self.binary = on_its_mesh(self.binary, self.program)
         self._runner: Runner | Replay | None = self._make_runner()
-        self._splitter = Splitter(self.binary, self.program, self.options.split, self.options.join)
+        once = self.options.inputs is not None and self.options.loops == 1
+        self._splitter = Splitter(self.binary, self.program, self.options.split, self.options.join, once)
         check_capacity(self.binary, self.program, self.options)
         if self.options.clean_artifacts:
             from ttbin.runtime.artifacts import clean_artifacts
@@ -100,6 +101,14 @@ class Session:
 
     def report(self, inputs: Tensors | None = None) -> Report:
         """As `run`, with times and comparisons. Unexpected results raise nothing."""
+        try:
+            return self._report(inputs)
+        except MemoryError:
+            raise Error(
+                f"{self.binary.name}: {self.program.name} needs more memory than this process can have"
+            ) from None
+
+    def _report(self, inputs: Tensors | None) -> Report:
         options, runner = self.options, self._open_runner()
         if options.destinations:
             self._check_destinations(inputs)
@@ -124,11 +133,11 @@ class Session:
         """The inputs as the devices get them."""
         arrays: Sequence[Any]
         if inputs is not None:
-            arrays = self._splitter.inputs(_arrays(inputs, self.program.input_attributes))
+            arrays, is_checked = self._splitter.inputs(_arrays(inputs, self.program.input_attributes)), False
         elif self.goldens and self.goldens.inputs is not None:
-            arrays = self._splitter.inputs(self.goldens.inputs)
+            arrays, is_checked = self._splitter.inputs(self.goldens.inputs), bool(self.goldens.outputs)
         else:
-            arrays = self._open_runner().seeded_inputs()
+            arrays, is_checked = self._open_runner().seeded_inputs(), True
         supplied = [array if isinstance(array, Resident) else Shards(array) for array in arrays]
         if self.options.loops > 1:
             # As on a device, parameters are uploaded once, before the first loop.
@@ -136,9 +145,8 @@ class Session:
                 is_weight = attributes.get("ttcore.argument_type") in ("parameter", "constant")
                 if is_weight and not isinstance(supplied[number], Resident):
                     supplied[number] = Resident(arrays[number], copy=False)
-        if inputs is None and not (self.goldens and self.goldens.inputs is not None and not self.goldens.outputs):
-            for shards in supplied:
-                shards.is_checked = True
+        for shards in supplied if is_checked else ():
+            shards.is_checked = True
         return supplied
 
     @cached_property
@@ -267,6 +275,5 @@ def _arrays(given: Tensors, attributes: Sequence[Mapping[str, Attribute]]) -> Se
 
 def run(binary: Binary | StrPath, inputs: Tensors | None = None, **options: Any) -> list[Output]:
     """Run a binary's first public program. The keywords are the options of `ttbin run`."""
-    with Session(binary, **options) as session:
-        session._splitter.is_for_one_run = session.options.loops == 1
-        return session.run(inputs)
+    with Session(binary, inputs=inputs, **options) as session:
+        return session.run()

@@ -111,12 +111,14 @@ def _copies(shards: Sequence[Array], before: Sequence[int] | None) -> list[int]:
 
 
 class Splitter:
-    def __init__(self, binary: Binary, program: Program, split: Rules | None, join: Rules | None) -> None:
+    def __init__(
+        self, binary: Binary, program: Program, split: Rules | None, join: Rules | None, once: bool = False
+    ) -> None:
         self._binary, self._program = binary, program
         self.submeshes = Submeshes(binary, program)
         self._splits = _grids("input", split, program, self.submeshes)
         self._joins = _grids("output", join, program, self.submeshes)
-        self.is_for_one_run = False
+        self._most_copied = _WORTH_COPYING_ONCE if once else _WORTH_COPYING
         # Each pattern of copies needs a plan, so devices whose inputs once differed are not put together again.
         self._copies: dict[int, list[int]] = {}
         self._residents: dict[int, tuple[Resident, Resident]] = {}
@@ -162,8 +164,8 @@ class Splitter:
     def _without_copies(self, position: int, given: list[Array]) -> list[Array]:
         firsts = self._copies[position] = _copies(given, self._copies.get(position))
         distinct = {device: given[device] for device in firsts}
-        arrays, most = list(distinct.values()), _WORTH_COPYING_ONCE if self.is_for_one_run else _WORTH_COPYING
-        if len(arrays) > 1 and sum(array.nbytes for array in arrays) <= most and not cut_of(arrays):
+        arrays = list(distinct.values())
+        if len(arrays) > 1 and sum(array.nbytes for array in arrays) <= self._most_copied and not cut_of(arrays):
             distinct = dict(zip(distinct, in_one_array(arrays), strict=True))
         return [distinct[device] for device in firsts]
 

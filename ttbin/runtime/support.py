@@ -1,6 +1,6 @@
 """Finds all that stands in the way of running a program, before anything runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -10,6 +10,7 @@ from ttbin.model.program import MOST_NESTED_CALLS, MOST_OPS, Op, Program
 from ttbin.ops.definition import definitions
 from ttbin.ops.spellings import modern
 
+FREE_OPS, MOST_GROWTH = 20_000, 200  # written out, a program may have so many ops, and so many more for each of its own
 _NOTES = {"ttnn.hoist_generic_via_d2m", "ttnn.const_eval_allowed"}  # one compiler pass leaves them for another
 _REASONS = dict.fromkeys(("ttnn.generic", "ttnn.tt_lang_op"), " (its kernels are C++ for a chip's own processors)")
 
@@ -49,54 +50,67 @@ def reachable_ops(binary: Binary, program: Program) -> Iterator[Op]:
         pending += [unvisited.pop(name) for name in sorted(function.callees) if name in unvisited] if unvisited else ()
 
 
-def check_size(file: str, program: Program, depth: int, ops: int) -> None:
+def count_ops(binary: Binary) -> int:
+    return sum(len(program.ops) for program in binary.programs)
+
+
+def most_ops(binary: Binary) -> int:
+    """A small file whose functions each call the next twice must not plan for minutes."""
+    return min(MOST_OPS, FREE_OPS + MOST_GROWTH * count_ops(binary))
+
+
+def check_size(file: str, program: Program, depth: int, ops: int, most: int) -> None:
     if depth > MOST_NESTED_CALLS:
         raise UnsupportedError(f"{file}: {program.name} calls itself, or is nested over {MOST_NESTED_CALLS} calls deep")
-    if ops > MOST_OPS:
-        raise UnsupportedError(f"{file}: with the calls of {program.name} written out, it has over {MOST_OPS:,} ops")
+    if ops > most:
+        raise UnsupportedError(f"{file}: with the calls of {program.name} written out, it has over {most:,} ops")
 
 
 def check_calls(binary: Binary, program: Program) -> None:
     """Count the ops and the nesting that writing out every call would give, without doing so."""
     functions, known = {each.name: each for each in binary.programs}, dict[str, tuple[int, int]]()
+    most = most_ops(binary)
 
     def height_and_size(function: Program, depth: int) -> tuple[int, int]:
         if function.name not in known:
-            check_size(binary.name, function, depth, 0)
-            names = (name for op in function.ops for name in op.callees) if function.callees else ()
-            callees = [height_and_size(functions[name], depth + 1) for name in names if name in functions]
-            heights, sizes = zip((0, len(function.ops)), *callees, strict=True)
-            known[function.name] = 1 + max(heights), sum(sizes)
-            check_size(binary.name, function, *known[function.name])
+            check_size(binary.name, function, depth, 0, most)
+            height, size = 1, len(function.ops)
+            for ops in _written_alike(function.ops):
+                for name in filter(functions.__contains__, ops[0].callees):
+                    below, each = height_and_size(functions[name], depth + 1)
+                    height, size = max(height, 1 + below), size + len(ops) * each
+            check_size(binary.name, function, height, size, most)
+            known[function.name] = height, size
         return known[function.name]
 
     height_and_size(program, 1)
+
+
+def _written_alike(ops: Iterable[Op]) -> Iterable[list[Op]]:
+    """Readers give such ops one mapping of attributes, so a large program has few kinds."""
+    kinds: dict[tuple[str, int], list[Op]] = {}
+    for op in ops:
+        kinds.setdefault((op.name, id(op.attributes)), []).append(op)
+    return kinds.values()
 
 
 def require_support(binary: Binary, program: Program) -> None:
     """Raise one error that lists every op and attribute that ttbin cannot run."""
     known = definitions()
     missing: dict[str, list[Op]] = {}
-    for op in reachable_ops(binary, program):
-        name, attributes = modern(op)
+    for ops in _written_alike(reachable_ops(binary, program)):
+        name, attributes = modern(ops[0])
         if name not in known:
-            missing.setdefault(op.name + _REASONS.get(name, ""), []).append(op)
+            missing.setdefault(ops[0].name + _REASONS.get(name, ""), []).extend(ops)
         else:
             for attribute in set(known[name].strangers(attributes)) - _NOTES:
-                missing.setdefault(f"{op.name} with the attribute {attribute}", []).append(op)
+                missing.setdefault(f"{ops[0].name} with the attribute {attribute}", []).extend(ops)
     if missing:
         lines = [f"  {what}{_occurrences(ops)}" for what, ops in sorted(missing.items())]
         heading = f"{binary.name}: cannot run {program.name}, because ttbin does not support"
         raise UnsupportedError("\n".join([heading, *lines, "`ttbin read` can still list the program."]))
-    check_calls(binary, program)
 
 
 def _occurrences(ops: list[Op]) -> str:
     times = f", {len(ops)} times" if len(ops) > 1 else ""
     return f"{times}, {'first ' if times else ''}at {ops[0].location}" if ops[0].location else times
-
-
-def on_its_mesh(binary: Binary, program: Program) -> Binary:
-    from ttbin.runtime import submeshes
-
-    return submeshes.on_its_mesh(binary, program)

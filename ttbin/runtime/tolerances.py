@@ -1,9 +1,8 @@
 """What a program's own arithmetic explains."""
 
-from ttbin.model.attributes import Record
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
-from ttbin.ops.families.matmul import default_fidelity
+from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.numerics import Numerics
 from ttbin.ops.spellings import modern
 from ttbin.runtime.comparison import Tolerance
@@ -16,13 +15,9 @@ _PRODUCTS = ("ttnn.matmul", "ttnn.linear", "ttnn.sparse_matmul")
 
 
 def _is_lofi(op: Op) -> bool:
-    name, attributes = modern(op)
-    if isinstance(config := attributes.get("compute_config"), Record):
-        return (name in _PRODUCTS or name.startswith("ttnn.conv")) and config.get("math_fidelity") in (None, "lofi")
-    if name not in _PRODUCTS or len(op.operands) < 2:
-        return False
-    has_program_config = any(key.endswith("program_config") and value for key, value in attributes.items())
-    return default_fidelity(op.operands[0].dtype, op.operands[1].dtype, has_program_config).phases == 1
+    name, _ = modern(op)
+    multiplies = name in _PRODUCTS or name.startswith("ttnn.conv")
+    return multiplies and len(op.operands) > 1 and fidelity_of(op).phases == 1
 
 
 def tolerance_for(binary: Binary, program: Program, options: Options) -> Tolerance:

@@ -8,14 +8,12 @@ from ttbin.errors import Error
 from ttbin.kernels.tensor import Tensor, host
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
-from ttbin.model.tensor import DType
 from ttbin.ops.call import Call, Slot
-from ttbin.ops.numerics import Numerics
 from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Observer, Slots
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, dtype_shown
 from ttbin.runtime.support import reachable_ops
-from ttbin.tensors.dtypes import Array, numpy_dtype
+from ttbin.tensors.dtypes import Array
 
 Selectors = int | str | Iterable[int | str]
 _NUMBERS = re.compile(r"(?:(.+)/)?(?:(\d{1,9})|(\d{0,9}):(\d{0,9})|%(\d{1,9}))")
@@ -104,9 +102,7 @@ class Watcher(Observer):
         def report(*arrays: Array) -> list[Array]:
             remaining, results = iter(arrays), list[Output]()
             for value, count, devices in forms:
-                stays_wide = value.dtype.is_float and call.numerics is Numerics.REFERENCE
-                dtype = numpy_dtype(DType.FLOAT32 if stays_wide else value.dtype)
-                shards = [next(remaining).astype(dtype) for _ in range(count)]
+                shards = [next(remaining).astype(dtype_shown(value, call.numerics)) for _ in range(count)]
                 results.append(shards[0] if devices == 1 else shards * (devices // count))
             self._callback(Executed(site, results))
             return []

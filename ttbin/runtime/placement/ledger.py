@@ -9,7 +9,7 @@ from ttbin.errors import Error
 from ttbin.model.metal import BufferConfig
 from ttbin.model.program import Op
 from ttbin.model.tensor import BufferType, MemoryConfig, TensorSpec
-from ttbin.ops.footprints import footprint
+from ttbin.ops.footprints import footprint_of
 from ttbin.ops.footprints.script import Allocate, Footprint, Free, L1State, Launch
 from ttbin.runtime.placement.records import Allocation, Overflow, Peak, Scope, Step
 from ttbin.tensors.shards import buffer_config
@@ -111,10 +111,7 @@ class Ledger:
         l1 = self.l1_state()
         if known := self._footprints.get((key, l1)):
             return known
-        operands, results = (
-            [value.type for value in values if not isinstance(value.type, str)] for values in (op.operands, op.results)
-        )
-        known = footprint(self.device.chip, l1, op.name, operands, results, op.attributes)
+        known = footprint_of(self.device.chip, l1, op)
         self._footprints[(key, l1) if known.depends_on_l1 else key] = known
         return known
 
