@@ -174,7 +174,7 @@ def require_own_processors(program: MetalProgram) -> None:
 
 def _guarded(function: KernelFunction, context: Context) -> None:
     """Whatever a user's kernel raises is its fault. In a stock kernel, anything but an `Error` is ours."""
-    is_stock = getattr(function, "__module__", "").startswith("ttbin.")
+    is_stock = str(getattr(function, "__module__", "")).startswith("ttbin.metal.stock.")
     try:
         function(context)
     except Exception as problem:
