@@ -14,7 +14,7 @@ from ttbin.model.binary import Binary
 from ttbin.model.commands import BUILT_IN, FirmwareTrace, LightMetal, Trace
 from ttbin.model.program import Op
 from ttbin.model.tensor import BufferType
-from ttbin.ops.footprints import footprint
+from ttbin.ops.footprints import footprint_of
 from ttbin.ops.footprints.script import L1State, Launch
 from ttbin.runtime.light_metal.built_in import OUTPUT
 from ttbin.runtime.placement import L1_SMALL_SIZE
@@ -72,6 +72,5 @@ def launches_of(op: Op, device: Device) -> Sequence[Launch]:
     if op.name == OUTPUT:
         return ()
     l1 = device.regions[BufferType.L1]
-    operands, results = ([v.type for v in side if not isinstance(v.type, str)] for side in (op.operands, op.results))
     state = L1State(max(l1.capacity - l1.allocated, 0), max(l1.lowest_occupied, l1.base))
-    return footprint(device.chip, state, op.name, operands, results, op.attributes).launches
+    return footprint_of(device.chip, state, op).launches
