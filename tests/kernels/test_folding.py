@@ -148,3 +148,17 @@ def test_scatter_goes_in_order_and_skips_indices_outside_the_table(groups, count
     assert_same_bits(evaluate(lambda *x: scatter(function, *x), tables, indices, updates, threads=2), expected)
     doubled = evaluate(lambda t, i, u: scatter(function, (t * 1).astype(t.dtype), i, u) * 2, tables, indices, updates)
     assert_same_bits(doubled, expected.astype(np.float32) * 2)
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_groups_of_a_few_channels(keepdims):
+    x = normal(2, 50, 1, 7, 3, dtype=np.float32)
+
+    def centred(x):
+        sums = fold("add", x, (1, 2, 4), keepdims)
+        return [sums, x - sums.reshape(2, 1, 1, 7, 1) / 150]
+
+    sums, rest = evaluate(centred, x)
+    np.testing.assert_allclose(sums, x.sum((1, 2, 4), np.float64, keepdims=keepdims), atol=1e-5)
+    assert sums.ndim == (5 if keepdims else 2)
+    np.testing.assert_allclose(rest, x - x.mean((1, 2, 4), np.float64, keepdims=True), atol=1e-6)

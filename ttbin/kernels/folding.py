@@ -27,6 +27,11 @@ def fold(function: str, x: Tensor, axes: Axes = None, keepdims: bool = False, in
     kept = [axis for axis in range(x.ndim) if axis not in folded]
     shape = [1 if axis in folded else size for axis, size in enumerate(x.shape) if keepdims or axis in kept]
     last = max((axis for axis, size in enumerate(x.shape) if size > 1), default=None)
+    tail = [axis for axis in folded if all(x.shape[other] == 1 for other in kept if other > axis)]
+    across = [axis for axis in folded if axis not in tail and x.shape[axis] > 1]
+    if across and not in_order and 1 < math.prod(x.shape[axis] for axis in tail) < LANES:
+        # As in a group norm: the last terms are too few for a vector, so vectors first run across them.
+        return fold(function, fold(function, x, across, keepdims=True), folded, keepdims)
     runs = x.permute(*kept, *folded).reshape(math.prod(shape), math.prod(x.shape[axis] for axis in folded))
     return _fold_rows(function, runs.astype(working_type(x)), in_order or last not in folded).reshape(*shape)
 

@@ -15,6 +15,7 @@ from ttbin.kernels.arena import require_memory
 from ttbin.kernels.codegen.functions import FLOAT_ONLY, INTEGER_ONLY
 from ttbin.kernels.graph import Node, Scalar
 from ttbin.kernels.layout import Layout, row_major_strides
+from ttbin.kernels.specs import LANES
 from ttbin.model.geometry import reshaped
 from ttbin.model.tensor import DType, Shape
 from ttbin.tensors.dtypes import Array, numpy_dtype
@@ -93,6 +94,10 @@ class Tensor:
         own = (1,) * (len(shape) - self.ndim) + self.shape
         if len(own) != len(shape) or any(size not in (1, wanted) for size, wanted in zip(own, shape, strict=True)):
             raise ValueError(f"cannot broadcast {list(self.shape)} to {list(shape)}")
+        lines = (*own[:-1], shape[-1])
+        if own[-1] == 1 < shape[-1] < LANES <= math.prod(shape) // max(math.prod(lines), 1) and self.size > 1:
+            # Rows this short would not fill a vector. Written out once, they run on into their neighbours.
+            return self.broadcast_to(lines).contiguous().broadcast_to(shape)
         strides = [0 if size == 1 else stride for size, stride in zip(own, row_major_strides(own), strict=True)]
         return self.strided(shape, strides)
 
