@@ -47,7 +47,7 @@ class _Maker:
 
     def change(self, owner: TableType, table: Tree, name: str, depth: int = 0) -> None:
         kind, old, random = owner.fields[name].type, table.get(name), self._random
-        if random.random() < 0.15 or depth > _DEEPEST:
+        if random.random() < 0.15 or depth > _DEEPEST or (isinstance(kind, Union) and not kind.members):
             table.pop(name, None)
         elif isinstance(kind, Union):
             table[f"{name}_type"], table[name] = self._member(kind, depth)

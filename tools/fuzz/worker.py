@@ -53,7 +53,11 @@ def main(name: str, folder: Folder, seconds: float) -> None:
         random = Random(seed)
         if random.random() < 0.15:  # libFuzzer's own mutations use the values that the parser compared
             return atheris.Mutate(data, longest)
-        return target.mutate(data, random.choice(seeds), random)[:longest]
+        try:
+            return target.mutate(data, random.choice(seeds), random)[:longest]
+        except Exception as error:  # atheris would hang. It may be a finding, since mutations use ttbin's reader
+            folder.keep_exception(error, data)
+            return data
 
     resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
     faulthandler.register(signal.SIGPROF, chain=True)
