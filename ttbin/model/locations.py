@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-_PLACE = re.compile(r'"((?:[^"\\]|\\.)*+)"(?::(\d+):\d+)?')
+_PLACE = re.compile(r'"(?<!\\")((?:[^"\\]|\\.)*+)"(?::(\d+):\d+)?')
 
 
 @lru_cache(maxsize=4096)

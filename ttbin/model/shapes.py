@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ttbin.errors import Error
 from ttbin.model import geometry
 from ttbin.model.attributes import Attribute, Dense
-from ttbin.model.tensor import Shape
+from ttbin.model.tensor import MAX_RANK, Shape
 
 
 class ShapeError(Error):
@@ -35,8 +35,8 @@ class _Call:
             raise ShapeError(f"the attribute `{name}` is missing")
         items = value if isinstance(value, tuple) else (value,)
         numbers = tuple(item for item in items if isinstance(item, int))
-        if len(numbers) != len(items):
-            raise ShapeError(f"`{name}` must be integers, not {value}")
+        if len(numbers) != len(items) or len(numbers) > 2 * MAX_RANK:
+            raise ShapeError(f"`{name}` must be integers, at most {2 * MAX_RANK} of them, not {value!s:.80}")
         return numbers
 
     def integer(self, name: str, default: int | None = None) -> int:

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ttbin
+from tests.formats.mlir.test_values import doubling
 from tests.paths import SAMPLES
-from tests.texts import ALIASES, CALLS, MODULE, SYSTEM, T
+from tests.texts import ALIASES, CALLS, MODULE, SYSTEM, T, with_attribute
 from ttbin.formats.mlir.parser import parse_module
 
 
@@ -56,7 +57,6 @@ def dump(title, text):
 FORMS = {
     "generic": GENERIC,
     "crlf": MODULE.replace("\n", "\r\n"),
-    "bom": "\ufeff" + MODULE,
     "comments": MODULE.replace("\n", ' // CHECK: "ttnn.relu"(%0) {{.*}} }\n'),
     "indented": "".join(f"\t  {line}\n" for line in MODULE.splitlines()),
     "spread over lines": MODULE.replace(" : (", "\n      : (").replace(" loc(#", "\n      loc(#"),
@@ -143,6 +143,11 @@ def test_a_long_call_stack_and_a_lost_location():
         (f"    return %1 : {T} loc(#loc)\n", "", "m:10:3: expected an op or `return`"),
         ("%arg1) :", "%arg1) ({}) :", "m:6:35: ttnn.add has regions"),
         ("arch = <wormhole_b0>, grid = 7x8", "arch = <wormhole_b0>", "m:4:28: the system descriptor is incomplete"),
+        (
+            "attributes {",
+            'attributes {tt.meshes = #tt.meshes<[<"m" = 2x2x2>]>, ',
+            r"m:4:28: .2, 2, 2. is not .* a mesh",
+        ),
         ('"ttnn.', '"stablehlo.', "m:6: this is MLIR with stablehlo ops and no ttnn op"),
         (MODULE, "Dear diary", "m is not a binary, and as text it has no MLIR `module`"),
     ],
@@ -150,6 +155,22 @@ def test_a_long_call_stack_and_a_lost_location():
 def test_errors_say_where_and_what(old, new, message):
     with pytest.raises(ttbin.Error, match=message):
         parse(MODULE.replace(old, new))
+
+
+def test_modules_share_what_aliases_may_write_out():
+    def module(number):
+        return with_attribute(f"[{', '.join(['#a16'] * 90)}]", above=doubling(16)).replace("@main", f"@f{number}")
+
+    assert len(parse(module(0)).programs) == 1
+    with pytest.raises(ttbin.Error, match="over 100 times as long"):
+        parse("\n// -----\n".join(map(module, range(4))))
+
+
+@pytest.mark.parametrize("text", ["#a16", "#ttnn.x<#a16>"])
+def test_an_op_that_is_repeated_counts_its_aliases_each_time(text):
+    op = f'    "ttnn.example"() <{{a = {text}}}> : () -> ()\n'
+    with pytest.raises(ttbin.Error, match="over 100 times as long"):
+        parse(with_attribute(text, above=doubling(16)).replace(op, op * 1000))
 
 
 def test_a_module_that_is_cut_anywhere_is_refused():

@@ -101,7 +101,9 @@ def test_bfloat16_constants_round_as_numpy_does():
 
 def test_a_resource_is_read_from_below_the_module():
     below = '{-#\n  dialect_resources: {\n    builtin: {\n      w: "0x040000000000803F00000040"\n    }\n  }\n#-}'
-    assert attribute("dense_resource<w> : tensor<2xf32>", below=below).data == struct.pack("<2f", 1, 2)
+    first, second = attribute("[dense_resource<w> : tensor<2xf32>, dense_resource<w> : tensor<4xf16>]", below=below)
+    assert first.data == struct.pack("<2f", 1, 2)
+    assert first.data is second.data
 
 
 @pytest.mark.parametrize("text", ["dense_resource<__elided__>", "dense_resource<lost>", "dense<...>"])
@@ -120,20 +122,45 @@ def test_an_elided_constant_opens(text):
         ("#ttnn.memory_config<#l1, <diagonal>>", "`diagonal` is not a buffer type or a memory layout"),
         ("#ttnn.conv2d_config<activation = ?>", "expected an attribute, found `\\?"),
         ("1, a = 2", "`a` is given twice"),
+        ("18446744073709551616", "does not fit in 64 bits"),
+        (f"array<i64: 0x{'F' * 5000}>", "does not fit in 64 bits"),
+        (f'dense<"0x0000"> : tensor<{"999999999999999999x" * 60}i1>', "has 2 values"),
+        (f"#ttnn.shape<{[2] * 65}>", "more than 64 entries"),
+        ("tensor<2x!ttcore.tile<32, bf16>>", "a tile needs a height and a width"),
+        ("tensor<2x!quant.uniform<i32>>", "expected `<storage:expressed"),
+        ("#ttnn.shard_spec<<>, <1x1>, <diagonal>>", "`diagonal` is not a shard orientation"),
         ("[" * 100, "nested more than 64 deep"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_bad_attribute_is_refused_with_its_place(text, message):
     with pytest.raises(ttbin.Error, match=rf"m:7:\d+: .*{message}"):
         attribute(text)
 
 
-def test_aliases_that_explode_or_loop_are_refused():
-    doubling = "#a0 = [1]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60))
-    with pytest.raises(ttbin.Error, match="grows by more than"):
-        attribute("#a60", above=doubling)
-    with pytest.raises(ttbin.Error, match="in terms of itself"):
-        attribute("#a", above="#a = [#b]\n#b = [#a]")
+def doubling(times):
+    return "#a0 = [1]\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(times))
+
+
+BAD_ALIASES = {
+    "grows by more than": ("#a60", doubling(60)),
+    "should end here": ("#a30", doubling(30).replace("[", "(").replace("]", ")")),
+    "in terms of itself": ("#a", "#a = [#b]\n#b = [#a]"),
+    # Each is read before the next needs it, so the parser is never deep itself.
+    "`#a2` is nested more than 64": (
+        f"[{', '.join(f'#a{n}' for n in range(99))}]",
+        "#a0 = 1\n" + "".join(f"#a{n + 1} = {'[' * 50}#a{n}{']' * 50}\n" for n in range(99)),
+    ),
+    "overlaps that of another": ("#a0", "".join(f"#a{n} = [\n" for n in range(300)) + "]" * 300),
+    "m:4:9: expected an attribute": ("#ttnn.unknown<#a>", "#a = [1,?]"),
+}
+
+
+@pytest.mark.parametrize("message", BAD_ALIASES)
+def test_aliases_that_would_expand_without_bound_are_refused(message):
+    text, above = BAD_ALIASES[message]
+    with pytest.raises(ttbin.Error, match=message):
+        attribute(text, above=above)
 
 
 MAP = "(d0, d1) -> (d0, d1)"

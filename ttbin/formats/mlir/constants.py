@@ -1,6 +1,5 @@
 """The bytes of `dense<...>` and `dense_resource<...>` constants."""
 
-import math
 import re
 
 from ttbin.formats.mlir.numbers import encode
@@ -12,11 +11,11 @@ _SEPARATORS = str.maketrans("[],", "   ")
 _ALIGNMENT_BYTES = 4  # at the start of each resource
 
 
-def find_resources(text: str) -> dict[str, str]:
-    """The hexadecimal data in the `{-# ... #-}` section below a module, by name."""
+def find_resources(text: str) -> dict[str, bytes]:
+    """The data in the `{-# ... #-}` section below a module, by name."""
     start = text.find("{-#")
     found = _RESOURCE.findall(text, start) if start >= 0 else []
-    return {name.strip('"'): digits[2 * _ALIGNMENT_BYTES :] for name, digits in found}
+    return {name.strip('"'): bytes.fromhex(digits[2 * _ALIGNMENT_BYTES :]) for name, digits in found}
 
 
 def from_literal(literal: str, spec: TensorSpec) -> Dense:
@@ -26,7 +25,7 @@ def from_literal(literal: str, spec: TensorSpec) -> Dense:
         return Dense(spec.shape, spec.dtype, b"")
     if literal.startswith('"0x'):
         data = bytes.fromhex(literal[3:-1])
-        if spec.dtype is DType.BOOL and len(data) == math.ceil(spec.size / 8):
+        if spec.dtype is DType.BOOL and len(data) == (spec.size + 7) // 8:
             data = bytes(data[index // 8] >> index % 8 & 1 for index in range(spec.size))
         return _checked(data, spec, may_repeat=True)
     dtype = _stored_as(spec)
@@ -34,11 +33,9 @@ def from_literal(literal: str, spec: TensorSpec) -> Dense:
     return _checked(data, spec, may_repeat=not literal.startswith("["))
 
 
-def from_resource(digits: str | None, spec: TensorSpec) -> Dense:
+def from_resource(data: bytes | None, spec: TensorSpec) -> Dense:
     """The constant `dense_resource<name>`, which is elided if the text has no such resource."""
-    if digits is None:
-        return Dense(spec.shape, spec.dtype, b"")
-    return _checked(bytes.fromhex(digits), spec, may_repeat=False)
+    return Dense(spec.shape, spec.dtype, b"") if data is None else _checked(data, spec, may_repeat=False)
 
 
 def _stored_as(spec: TensorSpec) -> DType:

@@ -13,6 +13,7 @@ from ttbin.formats.mlir.numbers import DTYPES
 from ttbin.model.attributes import Attribute, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import (
+    MAX_RANK,
     BufferType,
     DType,
     MemoryConfig,
@@ -54,7 +55,8 @@ _BUFFER_TYPES = {
     "mmio": BufferType.SYSTEM_MEMORY,
 }
 _MEMORY_LAYOUTS = {member.value: member for member in MemoryLayout}
-_WRAPS_AT = re.compile(r"mod (\d+)")
+_ORIENTATIONS = {member.value: member for member in ShardOrientation}
+_WRAPS_AT = re.compile(r"mod (\d{1,18})")
 
 Parameters = Mapping[str, Attribute]  # those with no name have their position for a key: "0", "1"
 
@@ -73,13 +75,24 @@ def expect(value: object, kind: type[T], what: str) -> T:
 
 
 def integers(value: Attribute, what: str = "a list of sizes") -> Shape:
-    return tuple(expect(item, int, what) for item in (value if isinstance(value, tuple) else (value,)))
+    items = value if isinstance(value, tuple) else (value,)
+    if len(items) > MAX_RANK:
+        raise ValueError(f"{what} has more than {MAX_RANK} entries")
+    return tuple(expect(item, int, what) for item in items)
+
+
+def _named(keyword: Attribute, members: Mapping[str, T], what: str) -> T:
+    if expect(keyword, str, what) not in members:
+        raise ValueError(f"`{keyword}` is not {what} that ttbin knows")
+    return members[str(keyword)]
 
 
 def data_type(keyword: Attribute) -> DType:
-    if not isinstance(keyword, str) or keyword not in DTYPES:
-        raise ValueError(f"`{keyword}` is not an element type that ttbin knows")
-    return DTYPES[keyword]
+    return _named(keyword, DTYPES, "an element type")
+
+
+def buffer_type(keyword: Attribute) -> BufferType:
+    return _named(keyword, _BUFFER_TYPES, "a buffer type")
 
 
 def is_known(kind: str) -> bool:
@@ -131,7 +144,7 @@ def _shard_spec(parameters: Parameters) -> ShardSpec | None:
     if "shard_shape" not in parameters:
         return None
     cores = expect(parameters.get("core_grid"), CoreRangeSet, "a shard's set of cores")
-    orientation = ShardOrientation(str(parameters.get("orientation", "row_major")))
+    orientation = _named(parameters.get("orientation", "row_major"), _ORIENTATIONS, "a shard orientation")
     return ShardSpec(cores, integers(parameters["shard_shape"]), orientation, _distribution(list(parameters.values())))
 
 
@@ -155,7 +168,7 @@ def _memory_config(parameters: Parameters) -> MemoryConfig:
 
 
 def _refuse_unknown_keywords(parts: Sequence[Attribute]) -> None:
-    known = {*_BUFFER_TYPES, *_MEMORY_LAYOUTS, *ShardOrientation, "none", "undef", "zero", "round_robin_1d", "grid_2d"}
+    known = {*_BUFFER_TYPES, *_MEMORY_LAYOUTS, *_ORIENTATIONS, "none", "undef", "zero", "round_robin_1d", "grid_2d"}
     for part in parts:
         if isinstance(part, str) and part.isidentifier() and part not in known:
             raise ValueError(f"`{part}` is not a buffer type or a memory layout that ttbin knows")
@@ -170,7 +183,7 @@ def _layout(kind: str, parameters: Parameters, scope: Scope) -> TensorSpec:
     shard = None
     if layout.endswith("sharded") and memref.on_device:
         cores = parameters.get("core_ranges") or _default_cores(parts[parts.index(memref) - 1], layout, kind, scope)
-        orientation = _first(parts, {member.value: member for member in ShardOrientation}, ShardOrientation.ROW_MAJOR)
+        orientation = _first(parts, _ORIENTATIONS, ShardOrientation.ROW_MAJOR)
         shape, distribution = _in_elements(memref), _distribution(parts)
         shard = ShardSpec(expect(cores, CoreRangeSet, "`core_ranges`"), shape, orientation, distribution)
         layout = MemoryLayout.ND_SHARDED if kind == "ttnn_nd_layout" else layout
@@ -200,12 +213,6 @@ def _default_cores(grid: Attribute, layout: MemoryLayout, kind: str, scope: Scop
     if layout is MemoryLayout.BLOCK_SHARDED or kind != "ttnn_layout" or mapping:
         return CoreRangeSet.filling(count, sizes[-1])
     return CoreRangeSet.filling(count, scope.grid_width)
-
-
-def buffer_type(keyword: Attribute) -> BufferType:
-    if not isinstance(keyword, str) or keyword not in _BUFFER_TYPES:
-        raise ValueError(f"`{keyword}` is not a buffer type that ttbin knows")
-    return _BUFFER_TYPES[keyword]
 
 
 _READERS: dict[str, Callable[[Parameters], Attribute]] = {

@@ -135,11 +135,12 @@ class FunctionParser(ValueParser):
         self.position = line.start(6) + len(key)
         if (tail := self._tails.get(key)) is None:
             end, self.position = self.position, line.start(6)
+            allowance = self.aliases.allowance
             tail = self._generic_tail(name or "ttcore.load_cached")
-            if self.position == end:
-                self._tails[key] = tail
-            else:
+            if self.position != end:
                 alias = ""
+            elif self.aliases.grew_little(allowance):
+                self._tails[key] = tail
         if (place := self._locations.get(alias)) is None:
             place = self.aliases.location()
             if alias and self.position == line.end():

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from ttbin.model.tensor import DType
 
+INTEGERS = range(-(1 << 63), 1 << 64)  # all that an attribute can be
+
 # As a tile's element and in `#ttcore.supportedDataTypes`.
 DTYPE_KEYWORDS = {
     DType.FLOAT32: "f32",
@@ -39,6 +41,7 @@ DTYPES = {
     "index": DType.INT64,
 }
 
+_LONGEST_INTEGER = 100
 _STRUCT_CODES = {
     DType.FLOAT64: "d",
     DType.FLOAT32: "f",
@@ -68,6 +71,12 @@ def encode_float(value: float, dtype: DType) -> bytes:
         return encode_float(math.copysign(math.inf, value), dtype)
 
 
+def _integer(literal: str) -> int:
+    if len(literal) > _LONGEST_INTEGER or (value := int(literal, 16 if "x" in literal else 10)) not in INTEGERS:
+        raise ValueError(f"{literal:.30} does not fit in 64 bits")
+    return value
+
+
 def encode(literal: str, dtype: DType) -> bytes:
     """The bytes of one number. Raises ValueError if the type cannot hold it."""
     size = dtype.bits // 8
@@ -75,7 +84,7 @@ def encode(literal: str, dtype: DType) -> bytes:
         return encode_float(float(literal), dtype)
     if literal in ("true", "false"):
         literal = str(int(literal == "true"))
-    value = int(literal, 16 if "x" in literal else 10)
+    value = _integer(literal)
     try:
         return value.to_bytes(size, "little", signed=value < 0)
     except OverflowError:
@@ -98,6 +107,6 @@ def parse_number(literal: str, type_name: str) -> bool | int | float:
     if dtype and dtype.is_float and not dtype.is_block:
         value = decode(encode(literal, dtype), dtype)[0]
         return math.nan if math.isnan(value) else value  # always one object, so that equal ops compare equal
-    if "x" in literal:
-        return int(literal, 16)
-    return int(literal) if literal.lstrip("+-").isdigit() else float(literal)
+    if "x" not in literal and not literal.lstrip("+-").isdigit():
+        return float(literal)
+    return _integer(literal)

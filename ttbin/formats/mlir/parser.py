@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from ttbin.errors import FormatError
 from ttbin.formats.mlir import dialect
+from ttbin.formats.mlir.aliases import allowance_for
 from ttbin.formats.mlir.functions import Body, FunctionParser, Signature, canonical_name
+from ttbin.formats.mlir.scanner import STRING
 from ttbin.formats.mlir.sections import TOP_LEVEL_OP, Section, ttnn_sections
 from ttbin.formats.systems.text import parse_system
 from ttbin.model.attributes import Attribute, Record
@@ -14,7 +16,7 @@ from ttbin.model.program import Module, Program, Value
 from ttbin.model.system import System
 
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
-_REST_OF_LINE = re.compile(r'(?:[^-"/<(\[{}\n]++|"(?:[^"\\\n]++|\\.)*+"|->?|/(?!/))*+')
+_REST_OF_LINE = re.compile(rf'(?:[^-"/<(\[{{}}\n]++|{STRING}|->?|/(?!/))*+')
 _TRAILING_LOCATION = re.compile(r" loc\((?:#loc\d*|unknown)\)")
 _MODULES = ("module", "builtin.module", "ttcore.device_module")
 _PRIVATE_ROLES = ("const_eval", "trace")
@@ -23,7 +25,12 @@ _PRIVATE_ROLES = ("const_eval", "trace")
 def parse_module(text: str, name: str, *, bodies: bool = True) -> Binary:
     """The programs in `text`. `name` is for messages. Without `bodies`, programs have their signatures but no ops."""
     sections = ttnn_sections(text, name)
-    parts = [_ModuleParser(section, name, bodies).parse() for section in sections]
+    parts, allowance = [], allowance_for(text)
+    for section in sections:
+        parser = _ModuleParser(section, name, bodies)
+        parser.aliases.allowance = allowance
+        parts.append(parser.parse())
+        allowance = parser.aliases.allowance
     programs = tuple(program for part in parts for program in part.programs)
     hardware = {(part.system, part.mesh_shape) for part in parts}
     if len(hardware) > 1 or len({program.name for program in programs}) < len(programs):
@@ -39,6 +46,14 @@ def parse_module(text: str, name: str, *, bodies: bool = True) -> Binary:
     )
 
 
+def _mesh_shape(value: Attribute) -> tuple[int, int] | None:
+    sizes = dialect.integers(value, "a mesh's shape")
+    *outer, rows, columns = (1, 1, *sizes)
+    if min(rows, columns) < 1 or set(outer) - {1}:
+        raise ValueError(f"{list(sizes)} is not the shape of a mesh, which has rows and columns")
+    return (rows, columns) if sizes else None
+
+
 class _ModuleParser(FunctionParser):
     def __init__(self, section: Section, name: str, bodies: bool) -> None:
         super().__init__(section.text, name, section.first_line)
@@ -49,7 +64,7 @@ class _ModuleParser(FunctionParser):
         self._declarations: list[str] = []
         self._cpu_module = ""
         self._system: System | None = None
-        self._mesh_shape: tuple[int, ...] = ()
+        self._mesh_shape: tuple[int, int] | None = None
 
     def parse(self) -> Binary:
         while start := TOP_LEVEL_OP.search(self.text, self.position):
@@ -57,10 +72,9 @@ class _ModuleParser(FunctionParser):
             self._member()
         called = {name for program in self._programs.values() for name in program.callees}
         programs = [replace(each, private=True) if each.name in called else each for each in self._programs.values()]
-        rows, columns = (1, 1, *self._mesh_shape)[-2:]
         attributes = tuple(self._module_attributes.items())
         module = Module(self._module_name, attributes, tuple(self._declarations), self._cpu_module)
-        return Binary(self.name, tuple(programs), self._system, (rows, columns), module=module)
+        return Binary(self.name, tuple(programs), self._system, self._mesh_shape or (1, 1), module=module)
 
     def _member(self) -> None:
         """Read one op of a module's body."""
@@ -116,13 +130,11 @@ class _ModuleParser(FunctionParser):
         spellings: dict[str, str] = {}
         self.dictionary(values, spellings)
         self.expect(closing)
-        if "sym_name" in values:
+        if spellings.pop("sym_name", None):
             self._module_name = str(values["sym_name"])
-        for name in spellings.keys() - {"sym_name"}:
-            self._note(canonical_name(name), values[name], spellings[name], start)
-        self._module_attributes |= {
-            canonical_name(name): text for name, text in spellings.items() if name != "sym_name"
-        }
+        for name, text in spellings.items():
+            self._note(canonical_name(name), values[name], text, start)
+            self._module_attributes[canonical_name(name)] = text
 
     def _note(self, name: str, value: Attribute, spelling: str, at: int) -> None:
         """Take what ttbin needs from one of a module's attributes."""
@@ -133,10 +145,10 @@ class _ModuleParser(FunctionParser):
                     raise ValueError("this module is for another system than the one before: keep one in a file")
                 self.scope = dialect.Scope(max((1, *(chip.grid[0] for chip in self._system.chips[:1]))))
             elif name == "ttcore.device" and isinstance(value, Record):
-                self._mesh_shape = dialect.integers(value.get("meshShape") or ()) or self._mesh_shape
+                self._mesh_shape = _mesh_shape(value.get("meshShape") or ()) or self._mesh_shape
             elif name == "ttcore.meshes" and isinstance(value, tuple) and value and not self._mesh_shape:
                 shapes = dialect.expect(value[0], Record, "a mesh").values()
-                self._mesh_shape = dialect.integers(next(iter(shapes), ()))
+                self._mesh_shape = _mesh_shape(next(iter(shapes), ()))
         except (ValueError, FormatError) as error:
             self.fail(str(error), at)
 

@@ -51,8 +51,9 @@ def print_module(binary: Binary) -> str:
 
 def as_written(binary: Binary) -> Binary:
     """`binary` with its programs as its text gives them: values numbered in order, attributes in their types."""
-    written = parse_module(print_module(binary), f"the text of {binary.name}")
-    return replace(binary, programs=written.programs, module=written.module)
+    text = print_module(binary).encode(errors="replace").decode()  # JSON can hold half of a surrogate pair
+    written = parse_module(text, f"the text of {binary.name}")
+    return replace(binary, programs=written.programs, module=written.module, system=written.system)
 
 
 def _keyword_attributes(texts: Mapping[str, str]) -> str:

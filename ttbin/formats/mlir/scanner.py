@@ -8,9 +8,10 @@ from ttbin.errors import Error, FormatError
 
 MAX_NESTING = 64
 
-STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+# No string starts at `\"`: a search would try one that is never closed again from each of those.
+STRING = r'"(?<!\\")(?:[^"\\\n]++|\\.)*+"'
 WORD = re.compile(r"[A-Za-z_][\w$.]*")
-_SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+")
+SPACE = re.compile(r"(?:\s++|//[^\n]*+)*+")
 _STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _UNPRINTABLE = re.compile(rb"[^ !#-\[\]-~]")
@@ -35,8 +36,8 @@ def quote(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-class UnexpectedToken(FormatError):
-    pass
+class Backtrack(Exception):
+    """What a `tentative` scanner raises for an unexpected token. It has no place, which would cost time to find."""
 
 
 class Scanner:
@@ -46,27 +47,26 @@ class Scanner:
         self.text = text
         self.name = name
         self.position = 0
-        self._counted = (0, first_line)  # a position and its line: failures that are caught must not count afresh
+        self.tentative = False
+        self._first_line = first_line
         self._depth = 0
 
     def fail(self, problem: str, at: int | None = None, kind: type[Error] = FormatError) -> NoReturn:
         at = self.position if at is None else at
-        known, line = self._counted
-        line += self.text.count("\n", known, at) - self.text.count("\n", at, known)
-        self._counted = (at, line)
+        line = self._first_line + self.text.count("\n", 0, at)
         column = at - self.text.rfind("\n", 0, at)
         raise kind(f"{self.name}:{line}:{column}: {problem}")
 
     def fail_expecting(self, wanted: str) -> NoReturn:
+        if self.tentative:
+            raise Backtrack
         found = _FOUND.match(self.text, self.skip())
         instead = f"found `{found[0]}`" if found else "but the text ends: is it cut short?"
-        self.fail(f"expected {wanted}, {instead}", kind=UnexpectedToken)
+        self.fail(f"expected {wanted}, {instead}")
 
     def skip(self) -> int:
-        if self.text[self.position : self.position + 1] in " \n\t/\xa0" and (
-            space := _SPACE.match(self.text, self.position)
-        ):
-            self.position = space.end()
+        if self.text[self.position : self.position + 1] in " \n\t/\xa0":
+            self.position = self.past(SPACE, self.position)
         return self.position
 
     def at(self, token: str | tuple[str, ...]) -> bool:

@@ -47,7 +47,6 @@ def ttnn_sections(text: str, name: str) -> list[Section]:
 
 def _cleaned(text: str) -> str:
     """Without what editors, terminals and CI logs add."""
-    text = text.removeprefix("\ufeff")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from ttbin.errors import Error
 from ttbin.formats.mlir import layouts
 from ttbin.formats.mlir.dialect import PARAMETERS
-from ttbin.formats.mlir.numbers import DTYPE_KEYWORDS, decode, encode_float
+from ttbin.formats.mlir.numbers import DTYPE_KEYWORDS, INTEGERS, decode, encode_float
 from ttbin.formats.mlir.scanner import WORD, quote
 from ttbin.formats.mlir.signatures import FIELD_FORMS, form_of
 from ttbin.formats.mlir.values import parse_attribute
@@ -17,7 +17,7 @@ from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, ShardSpec, TensorSpec
 
 _BARE = "bare"  # the form of most fields of a structured attribute
-_INTEGER_TYPE = re.compile(r"(?:array<|\[)?([su]?i(\d+))[>\]]?")
+_INTEGER_TYPE = re.compile(r"[su]?i(\d+)")
 _LISTED_ELEMENTS = 64  # a larger constant is written in hexadecimal
 _TTCORE_KINDS = ("loop_bound", "fabric_connection_config")
 
@@ -85,6 +85,8 @@ def spell(value: Attribute, form: str = "") -> str:
 
 
 def _number(value: int | float, form: str) -> str:
+    if isinstance(value, int) and int(value) not in INTEGERS:
+        raise Error("an attribute's integer must fit in 64 bits")
     if isinstance(value, float) or form in ("f32", "[f32]"):
         return f"{_float(encode_float(value, DType.FLOAT32), DType.FLOAT32)} : f32"
     if form == _BARE:
@@ -92,14 +94,14 @@ def _number(value: int | float, form: str) -> str:
     if "{}" in form and "shape" not in form:
         return form.format(value)
     wanted = "si32" if form == "array<i32>" else form.strip("[]")
-    return f"{value} : {next(name for name in (wanted, 'i32', 'i64', 'ui64', 'i256') if _holds(name, value))}"
+    return f"{value} : {next(name for name in (wanted, 'i32', 'i64', 'ui64') if _holds(name, value))}"
 
 
 def _holds(type_name: str, value: int) -> bool:
-    if not (integer := _INTEGER_TYPE.fullmatch(type_name)) or integer[1] != type_name:
+    if not (integer := _INTEGER_TYPE.fullmatch(type_name)):
         return False
-    span = 1 << int(integer[2])
-    return 0 <= value < span if type_name.startswith("u") else -span <= 2 * value < span or type_name == "i256"
+    span = 1 << int(integer[1])
+    return 0 <= value < span if type_name.startswith("u") else -span <= 2 * value < span
 
 
 def _float(data: bytes, dtype: DType) -> str:

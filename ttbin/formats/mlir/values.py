@@ -10,25 +10,26 @@ from ttbin.errors import UnsupportedError
 from ttbin.formats.mlir import constants, dialect
 from ttbin.formats.mlir.aliases import Aliases
 from ttbin.formats.mlir.numbers import parse_number
-from ttbin.formats.mlir.scanner import STRING, WORD, Scanner, UnexpectedToken, unquote
+from ttbin.formats.mlir.scanner import STRING, WORD, Backtrack, Scanner, unquote
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.tensor import MAX_RANK, DType, MemoryConfig, Quantization, TensorSpec
 
 T = TypeVar("T")
 Type = TensorSpec | str
+_Element = tuple[DType, tuple[int, int] | None, Quantization | None]  # with its tile
 
 _NAME = re.compile(r"[#!]?[A-Za-z_][\w$.]*")
 _KEY = re.compile(rf"([A-Za-z_][\w$.]*+|{STRING})\s*+=")
 _SIZES = re.compile(r"(?:\d{1,18}\s*x\s*)*+")
-_DIMENSIONS = re.compile(r"-?\d{1,18}(?:x-?\d{1,18})++(?![\w.]|\s*:)")
-_NUMBER = re.compile(r"([-+]?(?:0x[0-9A-Fa-f]{1,32}|\d{1,400}(?:\.\d*)?(?:[eE][-+]?\d+)?))(?:\s*:\s*([a-z]\w*))?")
+_DIMENSIONS = re.compile(r"-?\d{1,18}(?:x-?\d{1,18}){1,64}+(?![\w.]|\s*:)")
+_NUMBER = re.compile(r"([-+]?(?:0x[0-9A-Fa-f]++|\d++(?:\.\d*)?(?:[eE][-+]?\d+)?))(?:\s*:\s*([a-z]\w*))?")
 _TAG = re.compile(r"<\s*(\w+)\s")
 _RAW_CONSTANT = re.compile(r"<([^<>]*+)>")
 _AFFINE_ARROW = re.compile(r"(?:\[[\w\s,]*\]\s*)?->\s*(?=\()")
 _AFFINE_MAP = re.compile(r"\((?:\s*d\d+\s*,?)*+\s*\)\s*" + _AFFINE_ARROW.pattern)
-_QUANTIZED = re.compile(r"<\s*(\w+)(?:<[^>]*>)?\s*:\s*\w+\s*(?::\s*(\d+)\s*)?,\s*\{?([^{}]*)\}?\s*>")
-# Most types and attributes are short and come many times, so they are looked up by their text.
-_SHORT = re.compile(r'[#!]?[\w.]++<(?:[^<>"\n]{1,1000}+|<[^<>"\n]{0,400}+>){0,64}+>')
+_QUANTIZED = re.compile(r"<\s*(\w+)(?:<[^>]*>)?\s*:\s*\w+\s*+(?::\s*(\d+)\s*)?,\s*+\{?([^{}>]*+)\}?\s*>")
+# Most types and attributes are short and shallow and come many times, so they are looked up by their text.
+_SHORT = re.compile(r'[#!]?[\w.]++<(?:[^<>"\n{\[(]{1,1000}+|<[^<>"\n{\[(]{0,400}+>){0,64}+>')
 _SHORT_ENTRY = re.compile(rf'[\w.]++ = (?:{_SHORT.pattern}|"\w*+"|[-\w.]++(?: : \w++)?)(?=[,}}])')
 
 
@@ -48,6 +49,7 @@ class ValueParser(Scanner):
         self.scope = dialect.Scope()
         self._types: dict[str, Type] = {}
         self._attributes: dict[str, Attribute] = {}
+        self._elements: dict[str, _Element] = {}
         self._entries: dict[str, tuple[str, Attribute, str]] = {}
 
     def type(self) -> Type:
@@ -85,22 +87,25 @@ class ValueParser(Scanner):
         if short and short[0] in known:
             self.position = short.end()
             return known[short[0]]
+        allowance = self.aliases.allowance
         try:
             value = parse()
         except ValueError as error:
             self.fail(str(error), start)
-        if short and short.end() == self.position:
+        if short and short.end() == self.position and self.aliases.grew_little(allowance):
             known[short[0]] = value
         return value
 
     def _alias(self, name: str, known: dict[str, T], parse: Callable[[], T]) -> T:
+        start = self.aliases.use(name)
         if name not in known:
-            resume, self.position = self.position, self.aliases.start(name)
-            self.aliases.write_out(name)  # refuses cycles, and values that explode
+            resume, tentative = self.position, self.tentative
+            self.position, self.tentative = start, False
             self.descend()
             known[name] = parse()
             self.ascend()
-            self.position = resume
+            self.aliases.require_end(name)
+            self.position, self.tentative = resume, tentative
         return known[name]
 
     def _type(self) -> Type:
@@ -140,29 +145,23 @@ class ValueParser(Scanner):
             self.fail("this tensor's encoding is not a TTNN layout", self.position - 1, UnsupportedError)
         return TensorSpec(shape, dtype, tile, quantization=quantization)
 
-    def _element(self) -> tuple[DType, tuple[int, int] | None, Quantization | None]:
+    def _element(self) -> _Element:
         name = self.need(_NAME, "an element type")[0]
         if name.endswith(".tile"):
             parameters = self._parameters("")
-            height, width = dialect.integers(parameters.get("0"), "a tile's size")
-            if min(height, width) < 1:
-                raise ValueError("a tile cannot be empty")
-            return dialect.data_type(parameters.get("1")), (height, width), None
+            size = dialect.integers(parameters.get("0"), "a tile's size")
+            if len(size) != 2 or min(size) < 1:
+                raise ValueError("a tile needs a height and a width of at least 1")
+            return dialect.data_type(parameters.get("1")), (size[0], size[1]), None
         if name == "!quant.uniform":
-            _, storage, axis, pairs = _QUANTIZED.split(self.skip_brackets())[:4]
+            storage, axis, pairs = self.need(_QUANTIZED, "`<storage:expressed, scale:zero>`").groups()
             scales, _, zeros = zip(*(pair.partition(":") for pair in pairs.split(",")), strict=True)
             quantization = Quantization(
                 tuple(map(float, scales)), tuple(int(zero or 0) for zero in zeros), int(axis) if axis else None
             )
             return dialect.data_type(storage), None, quantization
         if name.startswith("!") and "." not in name:
-            resume, self.position = self.position, self.aliases.start(name)
-            self.aliases.write_out(name)
-            self.descend()
-            element = self._element()
-            self.ascend()
-            self.position = resume
-            return element
+            return self._alias(name, self._elements, self._element)
         return dialect.data_type(name), None, None
 
     def _attribute(self, kind: str) -> Attribute:
@@ -230,7 +229,7 @@ class ValueParser(Scanner):
         return constants.from_resource(self._resources.get(literal.strip().strip('"')), spec)
 
     @cached_property
-    def _resources(self) -> dict[str, str]:
+    def _resources(self) -> dict[str, bytes]:
         return constants.find_resources(self.text)
 
     def _entry(self) -> tuple[str, Attribute]:
@@ -242,15 +241,18 @@ class ValueParser(Scanner):
         owner, _, kind = name.partition(".")
         if not self.at("<"):
             return Record(kind, {}) if kind else self._alias(name, self._attributes, self.attribute)
-        start, depth = self.position, self._depth
+        start, depth, tentative = self.position, self._depth, self.tentative
         if owner in ("#ttnn", "#ttcore", "#tt") and kind != "system_desc":
             opening = "<" if kind else ""
             kind = kind or self.need(_TAG, "the name of an attribute")[1]
+            self.tentative = tentative or not dialect.is_known(kind)
             try:
                 return dialect.interpret(kind, self._parameters(kind, opening), self.scope)
-            except UnexpectedToken:
+            except Backtrack:
                 if dialect.is_known(kind):
                     raise
+            finally:
+                self.tentative = tentative
         # Any attribute may have a syntax of its own. What cannot be taken apart is kept whole.
         self.position, self._depth = start, depth
         return Record(self.aliases.write_out(f"{name}<")[1:-1], {"text": self._one_line(self.skip_brackets())})
