@@ -52,10 +52,10 @@ class Beside(NamedTuple):
 
     @property
     def has_tensors(self) -> bool:
-        return any(each.is_file() for each in (self.inputs, self.expected, self.recorded))
+        return any(map(os.path.lexists, (self.inputs, self.expected, self.recorded)))
 
     def read_record(self) -> dict[str, Any]:
-        if not self.record.is_file():
+        if not os.path.lexists(self.record):
             return {}
         try:
             record = json.loads(self.record.read_bytes())

@@ -1,17 +1,18 @@
-"""Goldens in a safetensors file. They can be larger than memory, and the safetensors library copies what it reads."""
+"""Goldens in a safetensors file. They can be larger than memory, and the safetensors library would copy them."""
 
 import json
 import math
 from collections.abc import Iterable
 from typing import BinaryIO
 
+import safetensors
+
 from ttbin.errors import FormatError
-from ttbin.formats.json_values import Place, decode
+from ttbin.files import StrPath
+from ttbin.formats.flat import map_file
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Golden
-from ttbin.model.tensor import MAX_RANK, DType, Shape
-
-MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+from ttbin.model.tensor import MAX_RANK, DType
 
 _NAMES = {
     dtype: dtype.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
@@ -20,6 +21,7 @@ _NAMES = {
 }
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 _DEVICE_MARK = "@device"
+_MOST_ELEMENTS = 1 << 59  # NumPy cannot shape even an empty array whose other sizes multiply to more
 
 
 def write_goldens(goldens: Iterable[Golden], stream: BinaryIO) -> None:
@@ -40,25 +42,35 @@ def _name(golden: Golden) -> str:
     return golden.key if is_plain else f"{golden.key}{_DEVICE_MARK}{golden.device}"
 
 
-def read_goldens(data: memoryview, file: str) -> tuple[Golden, ...]:
-    end = 8 + min(int.from_bytes(data[:8], "little"), MAX_HEADER_BYTES)
+def map_safetensors(path: StrPath) -> dict[str, Dense]:
+    """Views of the file, in its order. The library checks that the tensors lie end to end, up to its last byte."""
+    data = map_file(path)
     try:
-        header = Place(json.loads(bytes(data[8:end])), file, "$")
-    except (RecursionError, ValueError):
-        raise FormatError(f"{file} is not a safetensors file: its header, from byte 8, is not JSON") from None
-    entries = header.entries()
-    return tuple(_golden(name, entries[name], data[end:]) for name in entries if name != "__metadata__")
+        with safetensors.safe_open(path, "numpy") as file:
+            parts = {key: file.get_slice(key) for key in file.offset_keys()}
+            described = [(key, part.get_dtype(), tuple(part.get_shape())) for key, part in parts.items()]
+    except (OSError, safetensors.SafetensorError) as problem:
+        raise FormatError(f"cannot read {path} as safetensors: it is damaged or of another kind ({problem})") from None
+    tensors, end = {}, 8 + int.from_bytes(data[:8], "little")
+    for key, kind, shape in described:
+        if kind not in _DTYPES:
+            raise FormatError(f"{path}: the tensor {key!r} is {kind}, which no program takes")
+        if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
+            raise FormatError(f"{path}: the tensor {key!r} has too many dimensions, or too long ones")
+        start, end = end, end + math.prod(shape) * _DTYPES[kind].bits // 8
+        tensors[key] = Dense(shape, _DTYPES[kind], data[start:end])
+    return tensors
 
 
-def _golden(name: str, entry: Place, data: memoryview) -> Golden:
-    dtype = _DTYPES.get(decode(entry.get("dtype"), str)) or entry.fail(f"goldens are of {', '.join(_DTYPES)}")
-    shape = decode(entry.get("shape"), Shape)
-    start, end = decode(entry.get("data_offsets"), tuple[int, int])
-    if min((start, *shape)) < 0 or len(shape) > MAX_RANK or end - start != math.prod(shape) * dtype.bits // 8:
-        entry.fail("its bytes do not match its shape")
-    if end > len(data):
-        entry.fail("the file ends before this tensor does")
+def load_goldens(path: StrPath) -> tuple[Golden, ...]:
+    return tuple(_golden(name, value) for name, value in map_safetensors(path).items())
+
+
+def read_goldens(data: memoryview, file: str) -> tuple[Golden, ...]:
+    return load_goldens(file)
+
+
+def _golden(name: str, value: Dense) -> Golden:
     key, mark, device = name.rpartition(_DEVICE_MARK)
-    if not (mark and device.isdecimal() and len(device) < 10):
-        key, device = name, "0"
-    return Golden(key, int(device), Dense(shape, dtype, data[start:end]))
+    is_marked = mark and device.isdecimal() and len(device) < 10
+    return Golden(key, int(device), value) if is_marked else Golden(name, 0, value)

@@ -4,105 +4,112 @@ The shard that device 3 holds of tensor 1 has the key `1.3`.
 """
 
 import copy
-import math
 import re
-import zipfile
-import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 import safetensors.numpy
 
 from ttbin.errors import Error, FormatError
-from ttbin.files import StrPath, atomic_write, check_writable
+from ttbin.files import StrPath, all_or_none, atomic_write, check_writable
 from ttbin.formats.flat import map_file
-from ttbin.tensors.dtypes import BFLOAT16, Array
+from ttbin.formats.golden_file import map_safetensors
+from ttbin.tensors.dtypes import BFLOAT16, Array, dense_array
 
 Stored = Array | list[Array]
 SUFFIXES = (".safetensors", ".npz", ".npy", ".tensorbin")
-_SAFETENSORS_KINDS = {"BF": "bfloat", "F": "float", "I": "int", "U": "uint"}
 _KEY = re.compile(r"(?:arr_)?(\d{1,9})(?:\.(\d{1,9}))?")
-_UNREADABLE = (ValueError, TypeError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
+_NUMPY_START = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")
+_PICKLE_START = b"\x80"
+_NO_PICKLES = "ttbin opens no pickle, since one can run code: save the tensors with safetensors or np.savez"
+_LISTED_NAMES = 8
 
 
-def _from_numpy_file(array: Array) -> Array:
-    # NumPy's formats have no name for bfloat16, and write it as two raw bytes.
-    return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array
+def _of_numbers(stored: object) -> Array:
+    array = np.asarray(stored)
+    if array.dtype == np.dtype("V2"):  # NumPy's formats have no name for bfloat16, and write it as two raw bytes
+        return array.view(BFLOAT16)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {array.dtype.name}, not real numbers")
+    return np.asarray(array, array.dtype.newbyteorder("="))
 
 
-def _mapped_safetensors(path: StrPath) -> dict[str, Array]:
-    """Views of the file. The library checks that the tensors lie end to end, but would copy them."""
-    data, arrays = map_file(path), {}
-    end = len(data)
-    with safetensors.safe_open(path, "numpy") as file:
-        for key in reversed(file.offset_keys()):
-            kind, shape = file.get_slice(key).get_dtype(), file.get_slice(key).get_shape()
-            if not (match := re.fullmatch(r"(BF|F|I|U)(8|16|32|64)|BOOL", kind)):
-                raise ValueError(f"its tensor {key!r} is {kind}, which no program takes")
-            dtype = np.dtype(_SAFETENSORS_KINDS[match[1]] + match[2] if match[1] else bool)
-            end -= math.prod(shape) * dtype.itemsize
-            arrays[key] = np.ndarray(shape, dtype, data, end)
-    return arrays
+def _read_numpy(path: StrPath) -> Mapping[str, Array] | Array:
+    try:
+        with Path(path).open("rb") as stream:
+            loaded = np.load(stream, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return _of_numbers(loaded)
+            if any(name.endswith(".pkl") for name in loaded):
+                raise ValueError(_NO_PICKLES)
+            if other := next((name for name in loaded.zip.namelist() if not name.endswith(".npy")), None):
+                raise ValueError(f"it is a zip file with {other!r} in it")
+            return {key: _of_numbers(loaded[key]) for key in loaded}
+    except Exception as problem:  # NumPy passes on whatever zipfile, three decompressors and Python's parser raise
+        raise FormatError(f"cannot read {path} as npy or npz: {str(problem) or type(problem).__name__}") from problem
 
 
 def _read_file(path: StrPath) -> Mapping[str, Array] | Stored:
-    try:
-        with Path(path).open("rb") as stream:
-            start = stream.read(6)
-        if start == b"\x93NUMPY":
-            return _from_numpy_file(np.load(path, allow_pickle=False))
-        if start.startswith(b"PK\x03\x04"):
-            with np.load(path, allow_pickle=False) as archive:
-                if not all(name.endswith(".npy") for name in archive.zip.namelist()):
-                    raise ValueError("it is a zip file of something else; from PyTorch, save with safetensors")
-                return {key: _from_numpy_file(archive[key]) for key in archive}
-        from ttbin.formats.tensorbin import header, reading
+    from ttbin.formats.tensorbin import header, reading
 
-        if Path(path).suffix.lower() == ".tensorbin" or header.is_tensorbin(map_file(path)):
-            return reading.read_tensorbin(path)
-        return _mapped_safetensors(path)
-    except OSError as problem:
-        raise Error(f"cannot read {path}: {problem.strerror or problem}") from problem
-    except (*_UNREADABLE, safetensors.SafetensorError) as problem:
-        raise FormatError(f"cannot read {path} as safetensors, npz, npy or tensorbin: {problem}") from problem
+    data = map_file(path)
+    start = bytes(data[:9])
+    if not Path(path).is_file():
+        raise Error(f"cannot read {path}: tensors must be in a file, not in a pipe")
+    if start.startswith(_NUMPY_START):
+        return _read_numpy(path)
+    if Path(path).suffix.lower() == ".tensorbin" or header.is_tensorbin(data):
+        return reading.read_tensorbin(path)
+    if start[8:] != b"{":
+        other = f"it is not one of {', '.join(SUFFIXES)}" if start else "it is empty"
+        raise FormatError(f"cannot read {path}: {_NO_PICKLES if start.startswith(_PICKLE_START) else other}")
+    return {key: dense_array(value) for key, value in map_safetensors(path).items()}
 
 
-def _in_order(path: StrPath, arrays: Mapping[str, Array], names: Sequence[str]) -> list[Stored]:
-    numbers = {name: str(number) for number, name in enumerate(names) if names.count(name) == 1}
+def _by_position(path: StrPath, arrays: Mapping[str, Array], names: Sequence[str], first: int) -> dict[int, Stored]:
+    """A key that is a number counts from `first`. One that is a name stands for that name's position."""
+    counts = Counter(names)
+    positions = {name: position for position, name in enumerate(names) if name and counts[name] == 1}
     found: dict[int, dict[int | None, Array]] = {}
     for key, array in arrays.items():
-        match = _KEY.fullmatch(key.strip()) or _KEY.fullmatch(numbers.get(key, ""))
-        if not match:
-            raise FormatError(
-                f"{path} has the key {key!r}; keys must be the positions 0, 1, ... or the program's names"
-            )
-        shards, device = found.setdefault(int(match[1]), {}), None if match[2] is None else int(match[2])
-        if device in shards:
-            raise FormatError(f"{path} has tensor {match[1]} twice, the second time as {key!r}")
-        shards[device] = array
-    tensors: list[Stored] = []
-    for number in range(len(found)):
-        shards = found.get(number, {})
-        if not shards or set(shards) not in ({None}, set(range(len(shards)))):
-            raise FormatError(f"{path} lacks tensor {number}{' for some device' if shards else ''}")
-        tensors.append(shards[None] if None in shards else [shards[device] for device in range(len(shards))])
-    return tensors
+        if match := _KEY.fullmatch(key.strip()):
+            position, device = first + int(match[1]), int(match[2]) if match[2] else None
+        elif key in positions or len(arrays) == 1:  # the name of a lone tensor matters no more than its file's
+            position, device = positions.get(key, first), None
+        else:
+            listed = ", ".join([*positions][:_LISTED_NAMES] + ["..."] * (len(positions) > _LISTED_NAMES))
+            named = f" or the program's names: {listed}" if positions else ", as the program gives no names"
+            raise FormatError(f"{path} has the key {key!r}; keys must be the positions 0, 1, ...{named}")
+        if device in found.setdefault(position, {}):
+            raise FormatError(f"{path} has tensor {position} twice, the second time as {key!r}")
+        found[position][device] = array
+    for position, shards in found.items():
+        if set(shards) not in ({None}, set(range(len(shards)))):
+            raise FormatError(f"{path} lacks tensor {position} for some device")
+    return {at: each[None] if None in each else [each[n] for n in range(len(each))] for at, each in found.items()}
 
 
 def names_of(attributes: Sequence[Mapping[str, object]]) -> list[str]:
     """Of a program's inputs or outputs."""
-    return [str(each.get("ttir.name")) for each in attributes]
+    return [str(each.get("ttir.name", "")) for each in attributes]
 
 
 def read_tensors(paths: Sequence[StrPath], names: Sequence[str] = ()) -> list[Stored]:
-    """The tensors of each file in turn. `names` may stand for the positions as keys."""
-    tensors: list[Stored] = []
+    """The tensors of each file in turn. `names` may stand for the positions as keys, in any of the files."""
+    tensors: dict[int, Stored] = {}
     for path in paths:
-        content = _read_file(path)
-        tensors += _in_order(path, content, names) if isinstance(content, Mapping) else [content]
-    return tensors
+        content, first = _read_file(path), next(position for position in count() if position not in tensors)
+        found = _by_position(path, content, names, first) if isinstance(content, Mapping) else {first: content}
+        if both := found.keys() & tensors.keys():
+            raise FormatError(f"{path} has tensor {min(both)}, and so has a file before it")
+        tensors |= found
+    if missing := set(range(len(tensors))) - tensors.keys():
+        name = "".join(f" ({name})" for name in names[min(missing) :][:1] if name)
+        raise FormatError(f"{' with '.join(map(str, paths))} lacks tensor {min(missing)}{name}")
+    return [tensors[position] for position in range(len(tensors))]
 
 
 def load_tensor(path: StrPath) -> Stored:
@@ -124,6 +131,7 @@ def _one_file_each(path: Path, tensors: Mapping[str, Stored]) -> dict[Path, Stor
     return {path if len(tensors) == 1 else path.with_suffix(f".{key}{path.suffix}"): tensors[key] for key in tensors}
 
 
+@all_or_none()
 def write_tensors(path: StrPath, tensors: Sequence[Stored], mesh_shape: tuple[int, int] | None = None) -> list[Path]:
     """Returns the files written: several tensors for `out.npy` go to `out.0.npy`, `out.1.npy`, ..."""
     check_destination(path)
@@ -142,7 +150,8 @@ def write_tensors(path: StrPath, tensors: Sequence[Stored], mesh_shape: tuple[in
         arrays.update(shards or {str(number): np.asarray(tensor)})
     if path.suffix.lower() == ".safetensors":
         with atomic_write(path) as stream:
-            stream.write(safetensors.numpy.save(arrays))
+            # The library takes an array's memory as it lies, whatever its strides.
+            stream.write(safetensors.numpy.save({key: np.asarray(array, order="C") for key, array in arrays.items()}))
         return [path]
     arrays = {key: array.astype(np.float32) if array.dtype == BFLOAT16 else array for key, array in arrays.items()}
     if path.suffix.lower() == ".npz":

@@ -1,52 +1,46 @@
 """Writes what `torch.save` would, without PyTorch. The format holds a pickle, so ttbin never reads it."""
 
 import math
-import struct
+import pickle
 import zipfile
-from collections.abc import Iterable
+from collections import OrderedDict
 
 from ttbin.files import StrPath, atomic_write
+from ttbin.model.attributes import Dense
 from ttbin.tensors.dtypes import Array
 
 
-def _name(module: str, name: str) -> bytes:
-    return f"c{module}\n{name}\n".encode()
+def _plain(*values: object) -> bytes:
+    """Pickles without their first and last opcodes, to be parts of a larger one."""
+    return b"".join(pickle.dumps(value, protocol=2)[2:-1] for value in values)
 
 
-def _text(text: str) -> bytes:
-    return b"X" + struct.pack("<I", len(text)) + text.encode()
+def _named(module: str, name: str) -> bytes:
+    """`pickle` would import the module to write this."""
+    return pickle.GLOBAL + f"{module}\n{name}\n".encode()
 
 
-def _number(value: int) -> bytes:
-    return b"\x8a\x08" + struct.pack("<q", value)
-
-
-def _tuple(items: Iterable[bytes]) -> bytes:
-    return b"(" + b"".join(items) + b"t"
+def _tuple(*parts: bytes) -> bytes:
+    return pickle.MARK + b"".join(parts) + pickle.TUPLE
 
 
 def _tensor(key: int, array: Array) -> bytes:
-    storage = _text("storage"), _name("torch.storage", "UntypedStorage"), _text(str(key)), _text("cpu")
-    strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-    arguments = [
-        _tuple([*storage, _number(array.nbytes)]) + b"Q",  # a reference to the archive's file of that key
-        _number(0),
-        _tuple(map(_number, array.shape)),
-        _tuple(map(_number, strides)),
-        b"\x89",  # no gradient
-        _name("collections", "OrderedDict") + b")R",  # and no hooks
-        _name("torch", array.dtype.name),
-    ]
-    return _name("torch._utils", "_rebuild_tensor_v3") + _tuple(arguments) + b"R"
+    storage = _tuple(
+        _plain("storage"), _named("torch.storage", "UntypedStorage"), _plain(str(key), "cpu", array.nbytes)
+    )
+    strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+    view = _plain(0, array.shape, strides, False, OrderedDict())  # no offset, no gradient and no hooks
+    arguments = _tuple(storage, pickle.BINPERSID, view, _named("torch", array.dtype.name))
+    return _named("torch._utils", "_rebuild_tensor_v3") + arguments + pickle.REDUCE
 
 
 def write_torch(path: StrPath, tensors: Array | list[Array]) -> None:
     arrays = tensors if isinstance(tensors, list) else [tensors]
     pickled = b"".join(_tensor(key, array) for key, array in enumerate(arrays))
-    pickled = b"](" + pickled + b"e" if isinstance(tensors, list) else pickled
+    pickled = pickle.EMPTY_LIST + pickle.MARK + pickled + pickle.APPENDS if isinstance(tensors, list) else pickled
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr("archive/data.pkl", b"\x80\x02" + pickled + b".")
+        archive.writestr("archive/data.pkl", pickle.PROTO + b"\2" + pickled + pickle.STOP)
         archive.writestr("archive/byteorder", "little")
         archive.writestr("archive/version", "3\n")
         for key, array in enumerate(arrays):
-            archive.writestr(f"archive/data/{key}", array.tobytes())
+            archive.writestr(f"archive/data/{key}", Dense.of(array).data)
