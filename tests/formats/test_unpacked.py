@@ -75,7 +75,7 @@ def test_goldens_can_be_replaced_with_the_safetensors_library(tmp_path, whole):
     save_file({"output_0@device2": VALUES}, goldens)
     assert ttbin.load(text).goldens == (Golden("output_0", 2, GOLDENS[0].value),)
     goldens.write_bytes(goldens.read_bytes()[:-1])
-    with pytest.raises(ttbin.Error, match="the file ends before this tensor does"):
+    with pytest.raises(ttbin.Error, match="as safetensors: it is damaged"):
         ttbin.load(text)
 
 
@@ -130,6 +130,7 @@ def test_json_can_be_edited_with_any_ids():
         (lambda main: main["inputs"][0]["type"].update(dtype="half"), "type.dtype: expected one of float32"),
         (lambda main: main["inputs"][0]["type"].update(shape=[1.5]), r"shape\[0\]: expected an integer"),
         (lambda main: main["inputs"][0]["type"].update(tile=[0, 32]), "a tile cannot be empty"),
+        (lambda main: main["ops"][0].update(attributes={"scale": 10**400}), "scale: this integer does not fit"),
         (lambda main: main["ops"][0].update(attributes={"a": {"b": 1}}), "has one of the keys record, float, dtype"),
     ],
 )
@@ -143,6 +144,10 @@ def test_bad_json_is_refused_with_its_path(change, message):
     [
         (b"", "is empty"),
         (b'{"programs": [', "x:1:15: this is not valid JSON"),
+        (b'// mine\n{"ttbin": 1}', "x:1:1: this is not valid JSON at `// mine`: it cannot have comments"),
+        (b'INFO done\n{"ttbin": 1}', "x:1:1: this is not valid JSON at `INFO done`"),
+        (b'{"ttbin": 1, "programs": [], "programs": []}', 'has the key "programs" twice'),
+        (b'{"ttbin": 1, "programs": [], "mesh_shape": [0, 2]}', "mesh_shape: a mesh has at least one row"),
         (b'{"programs": []}', "is JSON, but not what `ttbin unpack` writes"),
         (b"\x7fELF\2\1\1\0", "It is an ELF"),
         (b"ML\xefR\0", "MLIR bytecode"),
@@ -151,12 +156,36 @@ def test_bad_json_is_refused_with_its_path(change, message):
         (b"\0" * 8 + b"WHAT", "bytes 8 to 11, which name the kind, are b'WHAT'"),
         ((SAMPLES / "mlp.inputs.safetensors").read_bytes(), "a safetensors file"),
     ],
-    ids=range(9),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_of_another_kind_is_named(tmp_path, content, message):
     (tmp_path / "x").write_bytes(content)
     with pytest.raises(ttbin.Error, match=message):
         ttbin.load(tmp_path / "x")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("  ", "\t").replace("\n", " \n").rstrip(),
+    ],
+    ids=["bom", "crlf", "cr", "tabs and spaces"],
+)
+def test_either_form_reads_the_same_however_it_was_saved(save):
+    binary = read(MODULE)
+    assert read(save(MODULE)) == binary == read(save(print_json_form(binary)))
+
+
+def test_a_log_of_json_lines_around_a_module_is_not_json():
+    assert read(f'{{"level": "info"}}\n{MODULE}{{"ttbin": "done"}}') == read(MODULE)
+
+
+def test_half_a_character_in_json_can_be_written_again(tmp_path):
+    binary = edited(lambda main: main["ops"][0].update(location='loc("a\ud800")'))
+    assert 'loc("a?")' in unpack(binary, tmp_path / "m.mlir")[0].read_text()
 
 
 def test_the_kind_is_told_by_content(tmp_path):

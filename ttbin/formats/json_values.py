@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Any, NoReturn
 
 from ttbin.errors import FormatError
+from ttbin.formats.mlir.numbers import INTEGERS
 from ttbin.formats.mlir.scanner import MAX_NESTING
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
@@ -76,14 +77,21 @@ class Place:
 
     data: Json
     file: str
-    path: str
+    step: str  # from its parent: "$" for the whole, ".name", "[3]"
+    parent: "Place | None" = None
     depth: int = 0
+
+    @property
+    def path(self) -> str:
+        return (self.parent.path if self.parent else "") + self.step
 
     def fail(self, problem: str) -> NoReturn:
         raise FormatError(f"{self.file}: {self.path}: {problem}")
 
     def need(self, kind: type) -> Json:
-        if type(self.data) is not kind and not (kind is float and type(self.data) is int and abs(self.data) < 1e300):
+        if type(self.data) is int and self.data not in INTEGERS:
+            self.fail("this integer does not fit in 64 bits")
+        if type(self.data) is not kind and (kind, type(self.data)) != (float, int):
             self.fail(f"expected {_WORDS[kind]}")
         return self.data
 
@@ -108,7 +116,7 @@ class Place:
     def _child(self, data: Json, step: str) -> "Place":
         if self.depth > 2 * MAX_NESTING:
             self.fail("this is nested too deep")
-        return Place(data, self.file, self.path + step, self.depth + 1)
+        return Place(data, self.file, step, self, self.depth + 1)
 
 
 @cache
@@ -130,11 +138,9 @@ def decode(place: Place, kind: Any) -> Any:
         return tuple(map(decode, items, kinds))
     if issubclass(kind, Enum):
         names = [member.value for member in kind]
-        return (
-            kind(place.data)
-            if place.data in names
-            else place.fail(f"expected one of {', '.join(names)}, not {place.data!r:.40}")
-        )
+        if place.data not in names:
+            place.fail(f"expected one of {', '.join(names)}, not {decode(place, str)!r:.40}")
+        return kind(place.data)
     hints = _fields(kind)
     place.allow(*hints)
     required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]
@@ -177,6 +183,8 @@ def _decode_attribute(place: Place) -> Attribute:
             value = decode(place.get(tag), _TAGS[tag])
         case dict():
             place.fail(f"an attribute that is an object has one of the keys record, float, {', '.join(_TAGS)}")
+        case int() if type(place.data) is int:
+            value = place.need(int)
         case scalar:
             value = scalar
     return value

@@ -5,12 +5,11 @@ The module's attributes name those files: `ttbin.goldens = "m.goldens.safetensor
 
 import os
 import re
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from ttbin.errors import Error, FormatError, UnsupportedError
-from ttbin.files import StrPath, atomic_write
+from ttbin.files import StrPath, all_or_none, atomic_write
 from ttbin.formats.flat import map_file
 from ttbin.formats.loading import load
 from ttbin.formats.mlir.parser import parse_module
@@ -21,7 +20,9 @@ from ttbin.model.binary import Binary
 _GOLDENS = "ttbin.goldens"
 _CPU_LIBRARY = "ttbin.cpu_library"
 _COMPANION = re.compile(rf"{re.escape(_GOLDENS)}|{re.escape(_CPU_LIBRARY)}\d{{1,9}}")
-_JSON_START = re.compile(r'\s*[{\[]\s*["{}]')
+_JSON_START = re.compile(r'\s*+[{\[]\s*+["\'{}/]')
+_JSON_VERSION = re.compile(r'"ttbin"\s*+:')
+_MLIR_OP = re.compile(r'"ttnn\.\w++"\(')  # which JSON cannot have
 _TEXT_FORMATS = ("ttnn", "mlir", "json")
 
 
@@ -42,14 +43,15 @@ def unpack(binary: Binary, path: StrPath) -> list[Path]:
         files[_GOLDENS] = f"{target.name}.goldens.safetensors"
     attributes = (*binary.module.attributes, *((name, quote(file)) for name, file in files.items()))
     text = _print(replace(binary, module=replace(binary.module, attributes=attributes)), target)
-    with ExitStack() as stack:  # no file is replaced until all are written
-        stack.enter_context(atomic_write(target)).write(text.encode())
+    with all_or_none():
+        with atomic_write(target) as stream:
+            stream.write(text.encode())
         for name, file in files.items():
-            stream = stack.enter_context(atomic_write(target.with_name(file)))
-            if name == _GOLDENS:
-                write_goldens(binary.goldens, stream)
-            else:
-                stream.write(binary.cpu_libraries[int(name.removeprefix(_CPU_LIBRARY))])
+            with atomic_write(target.with_name(file)) as stream:
+                if name == _GOLDENS:
+                    write_goldens(binary.goldens, stream)
+                else:
+                    stream.write(binary.cpu_libraries[int(name.removeprefix(_CPU_LIBRARY))])
     return [target, *map(target.with_name, files.values())]
 
 
@@ -81,7 +83,7 @@ def require_whole(binary: Binary) -> None:
 
 def read_text(data: memoryview, name: str) -> Binary:
     text = str(data, "utf-8-sig", "replace")
-    if _JSON_START.match(text):
+    if not _MLIR_OP.search(text) and (_JSON_START.match(text) or _JSON_VERSION.search(text)):
         from ttbin.formats.json_form import parse_json_form
 
         binary = parse_json_form(text, name)
@@ -97,9 +99,9 @@ def _with_companions(binary: Binary) -> Binary:
         if path is None:
             kept.append((name, text))
         elif name == _GOLDENS:
-            from ttbin.formats.golden_file import read_goldens
+            from ttbin.formats.golden_file import load_goldens
 
-            binary = replace(binary, goldens=read_goldens(map_file(path), str(path)))
+            binary = replace(binary, goldens=load_goldens(path))
         else:
             number = int(name.removeprefix(_CPU_LIBRARY))
             binary = replace(binary, cpu_libraries={**binary.cpu_libraries, number: _library(path)})
