@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.memory_oracle import op_of, play, recordings
+from tests.programs import one_op, spec
 from ttbin.model.attributes import Record
 from ttbin.model.program import Value
 from ttbin.model.tensor import DType
@@ -61,9 +62,8 @@ def test_a_senseless_op_still_gets_a_footprint(index, data):
     op = op_of(case)
     values = [*op.operands, *op.results]
     which = data.draw(st.integers(0, len(values) - 1))
-    for kind in data.draw(
-        st.lists(st.sampled_from(["name", "attribute", "shape", "format", "operands"]), min_size=1, max_size=3)
-    ):
+    kinds = st.sampled_from(["name", "attribute", "shape", "format", "operands"])
+    for kind in (chosen := data.draw(st.lists(kinds, min_size=1, max_size=3))):
         if kind == "name":
             op = replace(op, name=data.draw(st.sampled_from(sorted(RULES))))
         elif kind == "attribute":
@@ -74,7 +74,14 @@ def test_a_senseless_op_still_gets_a_footprint(index, data):
         elif kind == "format":
             dtype, tile = data.draw(st.sampled_from(DType)), data.draw(st.sampled_from([None, (32, 32), (1, 32)]))
             values[which] = Value(which, replace(values[which].type, dtype=dtype, tile=tile))
-    operands = values[:-1][: data.draw(st.integers(0, 3))] if kind == "operands" else values[:-1]
+    operands = values[:-1][: data.draw(st.integers(0, 3))] if "operands" in chosen else values[:-1]
     (step,) = play(device, replace(op, operands=tuple(operands), results=(values[-1],))).steps
     assert len(step.results) == 1
     assert step.l1 >= max((launch.cb_bytes for launch in step.launches), default=0) >= 0
+
+
+def test_an_older_name_has_the_footprint_of_today_s():
+    device, x = CALLS[0][0], spec((64, 64))
+    old, new = (play(device, one_op(name, [x, x], [x]).programs[0].ops[0]) for name in ("ttnn.pow", "ttnn.pow_tensor"))
+    assert old.steps[0].exact
+    assert old.steps[0].launches == new.steps[0].launches

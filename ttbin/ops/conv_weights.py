@@ -14,20 +14,20 @@ def padded_to(x: Tensor, shape: Shape) -> Tensor:
     return shaping.pad(x, [(0, wanted - size) for size, wanted in zip(x.shape, shape, strict=True)])
 
 
-def as_matrix(weight: Tensor, rows: int, columns: int) -> Tensor:
+def as_matrix(weight: Tensor, shape: Shape) -> Tensor:
     """[filters, channels, *window] as a column for each filter, with a padded run of channels for each tap.
 
     That is the device's form for an ungrouped, height-sharded convolution. Here it serves for all of them.
     """
     filters, channels, *window = weight.shape
-    taps = math.prod(window)
+    taps, (rows, columns) = math.prod(window), (1, 1, *shape)[-2:]
     by_tap = padded_to(weight.reshape(filters, channels, taps).permute(2, 1, 0), (taps, rows // taps, columns))
-    return padded_to(by_tap.reshape(-1, columns), (rows, columns))
+    return padded_to(by_tap.reshape(-1, columns), (rows, columns)).reshape(*shape)
 
 
 def from_matrix(matrix: Tensor, shape: Shape) -> Tensor:
     filters, channels, *window = shape
-    taps, (rows, columns) = math.prod(window), matrix.shape[-2:]
+    taps, (rows, columns) = math.prod(window), (1, 1, *matrix.shape)[-2:]
     if matrix.size != rows * columns or rows < taps * channels or columns < filters:
         raise ValueError(f"a weight of shape {list(matrix.shape)} is neither {list(shape)} nor prepared from that")
     by_tap = matrix.reshape(rows, columns)[: rows - rows % taps].reshape(taps, -1, columns)

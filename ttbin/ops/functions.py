@@ -21,6 +21,8 @@ def as_element(value: float, x: Tensor) -> float:
         return float(value)
     if isinstance(value, int):
         return value
+    if math.isnan(value):
+        raise ValueError(f"NaN is no value of {x.dtype}")
     lowest, highest = (-(1 << 31), (1 << 31) - 1) if x.dtype is DType.INT32 else (0, (1 << x.dtype.bits) - 1)
     return int(min(max(value, lowest), highest))
 

@@ -21,10 +21,14 @@ class _Kind(NamedTuple):
     admits: Callable[[Any], bool]
 
 
+def _is_integer(value: object, least: int = -(1 << 63), beyond: int = 1 << 64) -> bool:
+    return isinstance(value, int) and least <= value < beyond
+
+
 _PLAIN = {
-    int: _Kind("an integer of 64 bits", lambda value: isinstance(value, int) and -(1 << 63) <= value < 1 << 64),
-    float: _Kind("a number", lambda value: isinstance(value, int | float)),
-    bool: _Kind("true or false", lambda value: isinstance(value, int) and value in (0, 1)),
+    int: _Kind("an integer of 64 bits", _is_integer),
+    float: _Kind("a number", lambda value: isinstance(value, float) or _is_integer(value)),
+    bool: _Kind("true or false", lambda value: _is_integer(value, 0, 2)),
     str: _Kind("a string", lambda value: isinstance(value, str)),
     Dense: _Kind("a constant tensor", lambda value: isinstance(value, Dense)),
     Record: _Kind("a record", lambda value: isinstance(value, Record)),
@@ -38,7 +42,7 @@ _PLAIN = {
 def _kind(annotation: Any) -> _Kind:
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated and parts[0] is int:
-        return _Kind(f"an integer from {parts[1]} up", lambda value: _PLAIN[int].admits(value) and value >= parts[1])
+        return _Kind(f"an integer of 32 bits from {parts[1]} up", lambda value: _is_integer(value, parts[1], 1 << 32))
     if origin is Annotated:
         return _Kind(f"a tensor of {parts[1]} dimensions", lambda slot: bool(slot) and slot.on(0).ndim == parts[1])
     if origin is Literal:

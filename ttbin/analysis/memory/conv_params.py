@@ -11,7 +11,7 @@ from ttbin.formats.systems import system_named
 from ttbin.model.system import Chip
 from ttbin.model.tensor import TILE, BufferType, DType, MemoryConfig, MemoryLayout, TensorSpec
 from ttbin.ops.footprints.parts import Compute
-from ttbin.ops.footprints.windows.conv_blocks import PLAIN_SETTINGS, Conv
+from ttbin.ops.footprints.windows.conv_settings import PLAIN_SETTINGS, Conv, ConvSettings
 from ttbin.ops.footprints.windows.geometry import Window
 from ttbin.ops.footprints.windows.slicing import AXES, Slicing
 
@@ -34,7 +34,7 @@ _LARGEST = 1 << 31
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvParams:
+class ConvParams(ConvSettings):
     """The input is an interleaved `[1, 1, N*H*W, C]` tensor, and the weights come from the host."""
 
     input_height: int
@@ -61,19 +61,6 @@ class ConvParams:
     output_dtype: str | None = None  # as the input
     output_layout: str = "tile"
     shard_layout: str | None = None  # automatic
-    act_block_h_override: int = 0
-    act_block_w_div: int = 1
-    transpose_shards: bool = False
-    enable_act_double_buffer: bool = False
-    enable_weights_double_buffer: bool = False
-    full_inner_dim: bool = False
-    enable_activation_reuse: bool = False
-    force_split_reader: bool | None = None
-    enable_kernel_stride_folding: bool | None = None
-    deallocate_activation: bool = False
-    reallocate_halo_output: bool = True
-    config_tensors_in_dram: bool = False
-    reshard_if_not_optimal: bool = False
     activation: str | None = None
     math_fidelity: str = "hifi4"
     fp32_dest_acc_en: bool = False
@@ -150,13 +137,8 @@ def _checked(name: str, value: object, kind: Any) -> Any:
         return int(value)
     if kind is not int and isinstance(True, kind) and value in (True, False):
         return bool(value)
-    wanted = (
-        f"a whole number from 0 to {_LARGEST - 1:,}"
-        if kind is int
-        else "a string"
-        if isinstance("", kind)
-        else "true or false"
-    )
+    number = f"a whole number from 0 to {_LARGEST - 1:,}"
+    wanted = number if kind is int else "a string" if isinstance("", kind) else "true or false"
     raise Error(f"{name} must be {wanted}, not {value!r}")
 
 

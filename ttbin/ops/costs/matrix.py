@@ -4,9 +4,10 @@ import math
 
 from ttbin.model.tensor import TILE, DType, MemoryLayout, TensorSpec
 from ttbin.ops.costs.hardware import PHASE_CYCLES
-from ttbin.ops.costs.task import in_dram, is_local, is_sharded, matrices, tiles
+from ttbin.ops.costs.task import in_dram, is_local, is_sharded, tiles
 from ttbin.ops.costs.vector import apply_functions
 from ttbin.ops.costs.work import Mover, Work
+from ttbin.ops.footprints.parts import matrices
 from ttbin.tensors.pages import ceil_div, paging
 from ttbin.tensors.tiles import tile_bytes
 
@@ -65,9 +66,8 @@ def matmul(work: Work) -> None:
     down, across = ceil_div(shape.down if in_turn else shape.rows, height), ceil_div(shape.across, width)
     turns = shape.batch if in_turn else work.share(down * across)
     _send(work, work.reader, a, turns * height * depth, turns * blocks, down)
-    _send(
-        work, work.writer, b, turns * width * depth, turns * blocks, task.cores if batched and not in_turn else across
-    )
+    senders = task.cores if batched and not in_turn else across
+    _send(work, work.writer, b, turns * width * depth, turns * blocks, senders)
     _multiply(work, turns * height * width * depth, b)
     work.steps = turns * blocks
 
@@ -120,10 +120,8 @@ def attention(work: Work) -> None:
     """Flash attention: two products and an online softmax for each tile of scores."""
     settings, (query, key, *others), output = work.task.settings, work.task.inputs, work.task.outputs[0]
     value = others[0] if others and others[0].dtype.is_float else key
-    devices = settings.devices or 1
-    if (
-        decoding := "decode" in work.task.name.lower()
-    ):  # each cached position is visited once, by one tile of query heads
+    devices, decoding = settings.devices or 1, "decode" in work.task.name.lower()
+    if decoding:  # each cached position is visited once, by one tile of query heads
         scores = tiles(key).rows
     else:
         seen = devices - 0.5 * settings.causal

@@ -3,8 +3,9 @@
 import math
 
 from ttbin.model.tensor import TILE, TensorSpec
-from ttbin.ops.costs.task import in_dram, is_local, matrices, rows, tiles
+from ttbin.ops.costs.task import in_dram, is_local, rows, tiles
 from ttbin.ops.costs.work import Mover, Work
+from ttbin.ops.footprints.parts import matrices
 from ttbin.tensors.pages import ceil_div, paging
 
 _FACE_LINES = 2 * TILE[0]  # a tile's row lies in two faces, so it takes two transfers
@@ -23,20 +24,13 @@ def copy(work: Work, at_once: float = 1) -> None:
     """As many pages are read as the output has."""
     source, output = work.task.inputs[0], work.task.outputs[0]
     pages = sum(paging(spec).num_pages for spec in work.task.outputs if spec.size) if not source.tile else 0
-    pages = min(pages, paging(source).num_pages) or min(tiles(source).total, _total_tiles(work.task.outputs))
+    written = sum(tiles(spec).total for spec in work.task.outputs)
+    pages = min(pages, paging(source).num_pages) or min(tiles(source).total, written)
     work.read(source, at_once, pages)
     work.write(output, at_once, pages if bool(source.tile) == bool(output.tile) else None)
     if is_local(source) and is_local(output):
         work.copy_within_l1(work.reader, output)
     work.steps = work.share(pages) / at_once
-
-
-def _total_tiles(specs: tuple[TensorSpec, ...]) -> int:
-    return sum(tiles(spec).total for spec in specs)
-
-
-def copy_in_batches(work: Work) -> None:
-    copy(work, 8)
 
 
 def slice_(work: Work) -> None:
@@ -201,7 +195,7 @@ def permute(work: Work) -> None:
         page_by_page(work)
         work.writer.commands += work.tiles_per_core(output) * _FACE_LINES
     elif order[-1] == last:
-        copy_in_batches(work)
+        copy(work, 8)
     else:
         blocks = ceil_div(matrices(source)[2], TILE[1]), ceil_div(matrices(output)[2], TILE[1])
         for mover, spec, pieces in zip((work.reader, work.writer), (source, output), blocks, strict=True):

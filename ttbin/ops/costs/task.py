@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ttbin.model.tensor import TILE, BufferType, MemoryLayout, TensorSpec
-from ttbin.ops.footprints.parts import Tiles
-from ttbin.tensors.pages import ceil_div
+from ttbin.model.tensor import BufferType, MemoryLayout, TensorSpec
+from ttbin.ops.footprints.parts import Tiles, in_tiles, tiles_of
 
 FIDELITIES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}  # and their phases
 PHASES = {name.lower(): phases for name, phases in FIDELITIES.items()}
@@ -45,18 +44,9 @@ class Task:
     settings: Settings = field(default_factory=Settings)
 
 
-def matrices(spec: TensorSpec) -> tuple[int, int, int]:
-    """A tensor's batch, height and width."""
-    *batch, height, width = (1, 1, *spec.shape)
-    return math.prod(batch), height, width
-
-
 def tiles(spec: TensorSpec) -> Tiles:
     """The tiles that a tensor has, or that its rows fill."""
-    batch, height, width = matrices(spec)
-    if not spec.tile:
-        batch, height = 1, batch * height
-    return Tiles(batch, ceil_div(height, TILE[0]), ceil_div(width, TILE[1]))
+    return tiles_of(spec) if spec.tile else Tiles(1, in_tiles(rows(spec)), tiles_of(spec).across)
 
 
 def rows(spec: TensorSpec) -> int:

@@ -3,8 +3,9 @@
 import math
 
 from ttbin.model.tensor import TILE, DType, MemoryLayout, TensorSpec
-from ttbin.ops.costs.task import is_local, matrices, rows, tiles
+from ttbin.ops.costs.task import is_local, rows, tiles
 from ttbin.ops.costs.work import Work
+from ttbin.ops.footprints.parts import matrices
 from ttbin.tensors.pages import ceil_div, paging
 from ttbin.tensors.tiles import tile_bytes
 

@@ -226,7 +226,7 @@ def indexer_scores(
     call: Call,
     query: Slot4D,
     key: Slot4D,
-    gates: Slot,
+    gates: Slot4D,
     *,
     chunk_start_idx: Size = 0,
     cluster_axis: Literal[0, 1] | None = None,
@@ -239,7 +239,6 @@ def indexer_scores(
         products = grouped_product(call, in_groups(q, 1), in_groups(k, 1).swapaxes(-1, -2))[:, 0]
         scores = folding.fold("add", maximum(products, 0) * gates.on(device), 1, keepdims=True)
         rank = device if cluster_axis is None else divmod(device, call.context.mesh_shape[1])[cluster_axis]
-        shards.append(
-            where(Band(ahead=chunk_start_idx + rank * q.shape[2]).visible(*scores.shape[2:]), scores, -math.inf)
-        )
+        visible = Band(ahead=chunk_start_idx + rank * q.shape[2]).visible(q.shape[2], k.shape[2])
+        shards.append(where(visible, scores, -math.inf))
     return [call.result_slot(shards)]

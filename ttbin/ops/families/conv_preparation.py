@@ -30,7 +30,7 @@ def prepare_weights(
     if transposed:
         weight = filters_first(weight if mirror_kernel else weight[..., ::-1, ::-1], groups)
     call.rounding = Rounding.HOST
-    return as_matrix(weight, *call.result.shape[-2:]).reshape(*call.result.shape)
+    return as_matrix(weight, call.result.shape)
 
 
 @define("ttnn.prepare_conv2d_bias", "ttnn.prepare_conv_transpose2d_bias", ignoring=_DESCRIBING)

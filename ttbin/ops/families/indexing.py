@@ -120,9 +120,8 @@ class _Blocks:
     def all_rows(self) -> Tensor:
         """The numbers of each block's rows."""
         steps = (np.arange(window) * stride for window, stride in zip(self.windows, self.strides, strict=True))
-        return self.first_rows[..., None] + constant(
-            np.asarray(functools.reduce(np.add.outer, steps), np.int32).reshape(-1)
-        )
+        offsets = np.asarray(functools.reduce(np.add.outer, steps), np.int32).reshape(-1)
+        return self.first_rows[..., None] + constant(offsets)
 
 
 # `column` says that the last of `sizes` is the table's last dimension, which the shapes already show.
@@ -161,9 +160,8 @@ def rows_scatter(
     if reduce == "invalid" and starts.shape[1:] == (1, 1) and tuple(windows) == (1,):
         # One row, as in a cache update: a selection, which fuses with its neighbours.
         chosen = arange(sizes[0])[:, None].equals(starts)
-        return where(chosen, updates[:, 0].astype(table.dtype), table.reshape(table.shape[0], sizes[0], -1)).reshape(
-            *table.shape
-        )
+        old = table.reshape(table.shape[0], sizes[0], -1)
+        return where(chosen, updates[:, 0].astype(table.dtype), old).reshape(*table.shape)
     rows = where(blocks.inside[..., None], blocks.all_rows(), -1).reshape(1, -1)
     updates = updates.reshape(1, rows.size, blocks.rows.shape[1])
     return shaping.scatter(COMBINERS[reduce], blocks.rows[None], rows, updates).reshape(*table.shape)

@@ -2,20 +2,12 @@
 
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.attributes import Record
-from ttbin.model.tensor import DType
-from ttbin.ops import fidelities
 from ttbin.ops.arithmetic import arithmetic
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
+from ttbin.ops.fidelities import default_fidelity
 from ttbin.ops.functions import silu
 from ttbin.ops.numerics import Fidelity
-
-
-def default_fidelity(left: DType, right: DType, has_program_config: bool) -> Fidelity:
-    """What ttnn chooses for a matmul that has no compute config."""
-    if left is right is DType.FLOAT32:
-        return Fidelity(4, fp32_accumulator=True)
-    return Fidelity(1 if has_program_config or (left.is_block and right.is_block) else 2, l1_accumulation=True)
 
 
 def product(call: Call, a: Tensor, b: Tensor, fidelity: Fidelity) -> Tensor:
@@ -36,7 +28,7 @@ def linear(
     matmul_program_config: Record | None = None,
     compute_config: Record | None = None,
 ) -> Tensor:
-    fidelity = fidelities.default_fidelity(call.op).overridden_by(compute_config)
+    fidelity = default_fidelity(call.op).overridden_by(compute_config)
     on, (a, b) = arithmetic(call, fidelity), fidelity.cut(a, b, call.numerics)
     a = a.swapaxes(-1, -2) if transpose_a and a.ndim > 1 else a
     b = b.swapaxes(-1, -2) if transpose_b and b.ndim > 1 else b

@@ -1,5 +1,7 @@
 """The libtt fork's ops for gated DeltaNet layers. A pool has a state in each slot; slot 0 is never written."""
 
+import math
+
 import numpy as np
 
 from ttbin.kernels import folding, shaping
@@ -22,15 +24,11 @@ def _recalled(call: Call, pool: Tensor, slots: Tensor, has_state: Tensor) -> Ten
 
 
 def _stored(call: Call, pool: Tensor, slots: Tensor, states: Tensor) -> Tensor:
-    def store(pool: Array, slots: Array, states: Array) -> list[Array]:
-        updated = pool.copy()
-        updated[slots[slots != 0]] = states[slots != 0]
-        return [updated]
-
     if states.shape != (slots.size, *pool.shape[1:]):
         raise ValueError(f"cannot write {list(states.shape)} into {slots.size} slots of {list(pool.shape)}")
-    operands = pool, checked(call, slots.reshape(-1), pool.shape[0], "slot"), states.astype(pool.dtype)
-    return call.on_host(store, *operands, results=[(pool.shape, pool.dtype)])[0]
+    slots, width = checked(call, slots, pool.shape[0], "slot").reshape(1, -1), math.prod(pool.shape[1:])
+    rows = pool.reshape(1, -1, width), where(slots, slots, -1), states.reshape(1, -1, width)
+    return shaping.scatter(None, *rows).reshape(*pool.shape)
 
 
 @define("ttnn.state_pool_update", whole_mesh=True)

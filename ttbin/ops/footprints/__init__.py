@@ -1,10 +1,9 @@
 """What each op takes of a chip's memory: its buffers, its programs and their CBs, as ttnn 0.81.1 lays them out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ttbin.errors import Error
-from ttbin.model.attributes import Attribute
 from ttbin.model.program import Op
 from ttbin.model.system import Chip
 from ttbin.model.tensor import MemoryConfig, TensorSpec
@@ -13,7 +12,6 @@ from ttbin.ops.footprints.script import Footprint, L1State, Rule, Script, Tensor
 from ttbin.ops.spellings import modern
 
 _FAMILIES = general, attention, elementwise, layout, matmul, movement, normalization, reduction
-RULES: dict[str, Rule] = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}
 
 
 def _with_windows(script: Script) -> Sequence[Tensor | None]:
@@ -23,24 +21,16 @@ def _with_windows(script: Script) -> Sequence[Tensor | None]:
 
 
 _WINDOW_OPS = "conv1d conv2d conv_transpose2d avg_pool2d max_pool2d max_pool2d_with_indices"
-RULES |= {f"ttnn.{name}": _with_windows for name in _WINDOW_OPS.split()}
+RULES: dict[str, Rule] = {
+    **{name: rule for family in _FAMILIES for name, rule in family.RULES.items()},
+    **{f"ttnn.{name}": _with_windows for name in _WINDOW_OPS.split()},
+}
 
 
 def footprint_of(chip: Chip, l1: L1State, op: Op) -> Footprint:
+    """It never fails: an op that no rule fits gets an estimate that says why."""
     name, attributes = modern(op)
     operands, results = ([v.type for v in side if not isinstance(v.type, str)] for side in (op.operands, op.results))
-    return footprint(chip, l1, name, operands, results, attributes)
-
-
-def footprint(
-    chip: Chip,
-    l1: L1State,
-    name: str,
-    operands: Sequence[TensorSpec],
-    results: Sequence[TensorSpec],
-    attributes: Mapping[str, Attribute],
-) -> Footprint:
-    """It never fails: an op that no rule fits gets an estimate that says why."""
     try:
         script = Script(chip, l1, name, operands, results, attributes)
         tensors = RULES.get(name, general.pass_through if name.startswith("debug.") else general.unknown)(script)

@@ -27,9 +27,8 @@ def _prefill(script: Script) -> list[Tensor]:
     mask, sinks = (others[0], others[1:]) if given[0] else (None, others)
     if any(is_sharded(tensor) or not tensor.spec.tile for tensor in script.operands) or query.spec.shape[3] % TILE_SIDE:
         script.estimate("attention is modelled only for interleaved, whole tiles")
-    if (
-        mask and script.settings.optional("scale", float) != 1
-    ):  # the kernel scales the mask too, so that is undone first
+    if mask and script.settings.optional("scale", float) != 1:
+        # The kernel scales the mask too, so that is undone first.
         mask = unary(script, mask, mask.spec, "BinaryNg")
     output, config = script.allocate(script.results[0]), script.settings.record("program_config")
     compute = compute_config(script.settings, Compute())

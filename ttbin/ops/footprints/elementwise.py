@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ttbin.model.tensor import TensorSpec
-from ttbin.ops.footprints.parts import is_sharded, stream, tile_size, tiles_of
+from ttbin.ops.footprints.parts import is_sharded, matrices, stream, tile_size, tiles_of
 from ttbin.ops.footprints.script import CB, Rule, Script, Tensor
 
 _UNARY = """
@@ -12,7 +12,7 @@ _UNARY = """
     sign silu sin sinh sqrt tan tanh
 """
 _BINARY = """
-    add atan2 bitwise_and bitwise_or bitwise_right_shift bitwise_xor div divide eq ge gt le logical_and
+    add atan2 bitwise_and bitwise_or bitwise_right_shift bitwise_xor divide eq ge gt le logical_and
     logical_left_shift logical_or logical_right_shift logical_xor lt maximum minimum multiply ne pow_tensor remainder
     subtract
 """
@@ -58,7 +58,7 @@ def _where(script: Script) -> list[Tensor]:
 
 def _broadcasts(operand: Tensor, result: TensorSpec) -> tuple[bool, bool]:
     """Whether a row of `operand` is repeated downward, and whether a column is repeated across."""
-    (height, width), (full_height, full_width) = ((1, 1, *spec.shape)[-2:] for spec in (operand.spec, result))
+    (_, height, width), (_, full_height, full_width) = matrices(operand.spec), matrices(result)
     return height < full_height, width < full_width
 
 

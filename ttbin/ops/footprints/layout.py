@@ -14,10 +14,11 @@ from ttbin.ops.footprints.parts import (
     is_sharded,
     is_tile_aligned,
     largest_divisor,
+    matrices,
     tile_size,
     tiles_of,
 )
-from ttbin.ops.footprints.script import CB, Rule, Script, Tensor, view
+from ttbin.ops.footprints.script import CB, Rule, Script, Tensor
 from ttbin.tensors.pages import ceil_div, paging, round_up
 from ttbin.tensors.tiles import tile_bytes
 
@@ -136,11 +137,11 @@ def reshape(script: Script, source: Tensor, shape: Shape, memory: MemoryConfig |
     """A view if every page keeps its content."""
     before = source.spec
     after = replace(before, shape=shape, memory=memory or before.memory)
-    (height, width), (new_height, new_width) = ((1, 1, *spec.shape)[-2:] for spec in (before, after))
+    (_, height, width), (_, new_height, new_width) = matrices(before), matrices(after)
     same_rows = not before.tile or height == new_height or not (height % TILE_SIDE or new_height % TILE_SIDE)
     same_place = [(spec.memory.buffer_type, spec.memory.shard is None) for spec in (before, after)]
     if not before.size or (width == new_width and same_rows and same_place[0] == same_place[1]):
-        return view(source, after)
+        return source._replace(spec=after)
     if shape == before.shape:
         return relocate(script, source, after.memory)
     script.estimate("the page map of a reshape is not modelled")
@@ -187,9 +188,7 @@ def _on_device(rule: Rule) -> Rule:
 
 _convert = _on_device(lambda script: [convert(script, script.operands[0], script.results[0])])
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(
-        ("ttnn.to_layout", "ttnn.to_device", "ttnn.to_memory_config", "ttnn.to_tensor_spec", "ttnn.to_dtype"), _convert
-    ),
+    **dict.fromkeys(("ttnn.to_layout", "ttnn.to_device", "ttnn.to_memory_config", "ttnn.to_tensor_spec"), _convert),
     "ttnn.typecast": _on_device(
         lambda script: [typecast(script, script.operands[0], script.results[0].dtype, script.results[0].memory)]
     ),

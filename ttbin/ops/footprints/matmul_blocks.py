@@ -121,9 +121,8 @@ def _follow_shards(matmul: Matmul, script: Script) -> Blocking:
     elif memory.layout is MemoryLayout.WIDTH_SHARDED:
         scheme, per_core, block_k = Scheme.SHARE_A, (m, ceil_div(n, memory.shard.cores.num_cores)), math.gcd(width, k)
     else:
-        across, down = extent(memory.shard.cores)[
-            :: 1 if memory.shard.orientation is ShardOrientation.ROW_MAJOR else -1
-        ]
+        x, y = extent(memory.shard.cores)
+        across, down = (x, y) if memory.shard.orientation is ShardOrientation.ROW_MAJOR else (y, x)
         scheme, per_core = Scheme.GRID, (ceil_div(m, down), ceil_div(n, across))
         block_k = math.gcd(width, k) if across == k // width else 1
         if min(across, down) == 1:

@@ -92,7 +92,6 @@ def _concat(script: Script) -> list[Tensor]:
 RULES: dict[str, Rule] = {
     "ttnn.concat": _concat,
     "ttnn.permute": _permute,
-    "ttnn.slice": _slice,
     "ttnn.slice_static": _slice,
     "ttnn.transpose": _transpose,
 }

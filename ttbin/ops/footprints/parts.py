@@ -59,13 +59,19 @@ def in_tiles(elements: int) -> int:
     return ceil_div(elements, TILE_SIDE)
 
 
-def tiles_of(spec: TensorSpec) -> Tiles:
+def matrices(spec: TensorSpec) -> tuple[int, int, int]:
+    """A tensor's batch, height and width."""
     *batch, height, width = (1, 1, *spec.shape)
-    return Tiles(math.prod(batch), in_tiles(height), in_tiles(width))
+    return math.prod(batch), height, width
+
+
+def tiles_of(spec: TensorSpec) -> Tiles:
+    batch, height, width = matrices(spec)
+    return Tiles(batch, in_tiles(height), in_tiles(width))
 
 
 def is_tile_aligned(spec: TensorSpec) -> bool:
-    return not any(size % TILE_SIDE for size in (1, 1, *spec.shape)[-2:])
+    return not any(size % TILE_SIDE for size in matrices(spec)[1:])
 
 
 def tile_size(tensor: Tensor) -> int:
@@ -84,9 +90,9 @@ def in_place(name: str, tensor: Tensor) -> CB:
     return CB(name, pages * round_up(config.page_size, 16), aliased=True)
 
 
-def stream(name: str, tensor: Tensor, tiles: int = 2) -> CB:
-    """The CB through which a tensor's tiles pass, or else its shard."""
-    return in_place(name, tensor) if is_sharded(tensor) else CB(name, tiles * tile_size(tensor))
+def stream(name: str, tensor: Tensor) -> CB:
+    """The double-buffered CB through which a tensor's tiles pass, or else its shard."""
+    return in_place(name, tensor) if is_sharded(tensor) else CB(name, 2 * tile_size(tensor))
 
 
 def extent(cores: CoreRangeSet) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from ttbin.ops.footprints.parts import (
     compute_config,
     is_sharded,
     largest_divisor,
+    matrices,
     tile_size,
     tiles_of,
 )
@@ -43,7 +44,7 @@ def _reduce(script: Script) -> list[Tensor]:
 
 def _fill_padding(script: Script, source: Tensor) -> Tensor:
     """The padding of partial tiles gets the reduction's neutral value, in place."""
-    partial = sum(size % TILE_SIDE != 0 for size in (1, 1, *source.spec.shape)[-2:])
+    partial = sum(size % TILE_SIDE != 0 for size in matrices(source.spec)[1:])
     if not partial:
         return source
     filled = typecast(script, source, DType.BFLOAT16) if source.spec.dtype.is_block else source

@@ -1,7 +1,7 @@
 """How a footprint is written down: the buffers that an op allocates and frees, and the programs that it launches."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -203,11 +203,3 @@ def _program(name: str, cores: CoreRangeSet, cb_sizes: tuple[int, ...]) -> Metal
 
 # Returns the op's tensor results in order: None for one on the host.
 Rule = Callable[[Script], Sequence[Tensor | None]]
-
-
-def view(tensor: Tensor, spec: TensorSpec) -> Tensor:
-    return Tensor(tensor.slot, spec)
-
-
-def placed(spec: TensorSpec, memory: MemoryConfig) -> TensorSpec:
-    return replace(spec, memory=memory)

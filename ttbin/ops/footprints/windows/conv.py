@@ -9,7 +9,8 @@ from ttbin.ops.footprints.matmul import multiply
 from ttbin.ops.footprints.matmul_blocks import Blocking, Matmul, Scheme
 from ttbin.ops.footprints.parts import TILE_SIDE, in_place, in_tiles, is_sharded, tiles_of
 from ttbin.ops.footprints.script import CB, DRAM, RejectedError, Script, Tensor
-from ttbin.ops.footprints.windows.conv_blocks import Conv, ConvBlocks, best_layout, channel_multiple
+from ttbin.ops.footprints.windows.conv_blocks import SCRATCH_BYTES, ConvBlocks, best_layout, channel_multiple
+from ttbin.ops.footprints.windows.conv_settings import Conv
 from ttbin.ops.footprints.windows.geometry import BLOCK, HEIGHT, WIDTH, Spread, Window
 from ttbin.ops.footprints.windows.halo import Halo, gather, halo_dtype, table
 from ttbin.ops.footprints.windows.slicing import Slicing, choose_slices, read_slice, write_slice
@@ -87,10 +88,8 @@ def _pixel_multiple(layout: MemoryLayout, tiled: bool) -> int:
 def _fold(script: Script, source: Tensor, conv: Conv) -> tuple[Tensor, Conv]:
     """Turn each stride x stride patch into one pixel, so that the stride becomes 1."""
     window, memory = conv.window, source.spec.memory
-    (down, across), divides = (
-        window.stride,
-        not any(size % step for size, step in zip(window.padded, window.stride, strict=True)),
-    )
+    down, across = window.stride
+    divides = not (window.padded[0] % down or window.padded[1] % across)
     wanted = conv.enable_kernel_stride_folding
     if wanted is None:
         readable = memory.layout is HEIGHT or (
@@ -202,10 +201,10 @@ def _convolve(script: Script, shards: Tensor, blocks: ConvBlocks, weights: Weigh
         raise RejectedError("act_block_h_override gives so many blocks that their table outgrows its CB")
     indices = table(script, "reader_indices", spread, table_bytes, conv.config_tensors_in_dram, (conv, gathered.spec))
     cbs = blocks.cbs(weight_shape, spread.channel_cores == blocks.output_spread.channel_cores == 1)
-    cbs += [in_place("out", output), indices, CB("scratch", 64), in_place("input", gathered)]
-    cores = max(spread.cores, blocks.output_spread.cores, key=lambda cores: cores.num_cores)
+    cbs += [in_place("out", output), indices, CB("scratch", SCRATCH_BYTES), in_place("input", gathered)]
     inputs = [gathered, *filter(None, prepared)]
-    script.launch("Conv2d", cores, cbs, inputs, output, act_block_h_ntiles=blocks.block[0], in0_block_w=blocks.block[1])
+    height, width = blocks.block
+    script.launch("Conv2d", blocks.cores, cbs, inputs, output, act_block_h_ntiles=height, in0_block_w=width)
     _finish(script, weights, prepared, gathered if own_shards or gathered is not shards else None)
     return output
 

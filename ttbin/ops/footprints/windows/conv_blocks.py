@@ -1,13 +1,15 @@
-"""A convolution's settings, the cores and blocks that follow from them, and its CBs."""
+"""The cores and blocks that follow from a convolution's settings, and its CBs."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ttbin.model.cores import CoreRangeSet
 from ttbin.model.system import Chip
 from ttbin.model.tensor import DType, MemoryConfig, MemoryLayout
-from ttbin.ops.footprints.parts import TILE_SIDE, Compute, in_tiles, largest_divisor
+from ttbin.ops.footprints.parts import TILE_SIDE, in_tiles, largest_divisor
 from ttbin.ops.footprints.script import CB, RejectedError
+from ttbin.ops.footprints.windows.conv_settings import Conv
 from ttbin.ops.footprints.windows.geometry import (
     BLOCK,
     HEIGHT,
@@ -24,72 +26,7 @@ from ttbin.tensors.pages import ceil_div, round_up
 from ttbin.tensors.tiles import tile_bytes
 
 _NOC_BURST = {"blackhole": 16384}  # bytes; 8,192 on Wormhole
-
-
-@dataclass(frozen=True)
-class Conv:
-    """From `shard_layout` on, the fields and their defaults are those of ttnn's `Conv2dConfig`."""
-
-    window: Window
-    in_channels: int
-    out_channels: int
-    groups: int
-    has_bias: bool
-    weights_dtype: DType
-    output_dtype: DType
-    compute: Compute
-    tiled_output: bool = True
-    activated: bool = False
-    shard_layout: MemoryLayout | None = None
-    act_block_h_override: int = 0
-    act_block_w_div: int = 1
-    transpose_shards: bool = False
-    enable_act_double_buffer: bool = False
-    enable_weights_double_buffer: bool = False
-    full_inner_dim: bool = False
-    enable_activation_reuse: bool = False
-    force_split_reader: bool | None = None
-    enable_kernel_stride_folding: bool | None = None
-    deallocate_activation: bool = False
-    reallocate_halo_output: bool = True
-    config_tensors_in_dram: bool = False
-    reshard_if_not_optimal: bool = False
-
-    def __post_init__(self) -> None:
-        if min(self.in_channels, self.out_channels, self.groups, self.act_block_w_div) < 1:
-            raise RejectedError("channels, groups and act_block_w_div must be positive")
-        if self.act_block_h_override < 0 or self.act_block_h_override % TILE_SIDE:
-            raise RejectedError(f"act_block_h_override must be a multiple of 32, not {self.act_block_h_override}")
-        if self.shard_layout not in (None, HEIGHT, BLOCK, WIDTH):
-            raise RejectedError(f"a convolution is sharded by height, block or width, not {self.shard_layout}")
-        if self.output_dtype.is_block and not self.tiled_output:
-            raise RejectedError(f"a {self.output_dtype} output must be tiled")
-
-    @property
-    def is_matmul(self) -> bool:
-        window = self.window
-        plain = window.kernel == window.stride == window.dilation == (1, 1) and not any(window.padding)
-        return plain and self.shard_layout is not WIDTH
-
-    @property
-    def is_depthwise_1d(self) -> bool:
-        is_1d = self.window.kernel[0] == self.window.size[0] == 1
-        return is_1d and 1 < self.groups == self.in_channels == self.out_channels and not self.has_bias
-
-    def spread(self, chip: Chip, layout: MemoryLayout, channel_multiple: int, as_matmul: bool = False) -> Spread:
-        """The cores of the input. A matmul cannot pad channels, so there they must divide evenly."""
-        pixel_cores, channel_cores = available_cores(chip.grid, layout, self.transpose_shards)
-        rows, block_rows = in_tiles(self.window.output_pixels), max(self.act_block_h_override // TILE_SIDE, 1)
-        groups = ceil_div(self.in_channels, channel_multiple if layout is BLOCK else TILE_SIDE)
-        if as_matmul:
-            common = math.gcd(groups, in_tiles(self.out_channels)) if layout is BLOCK else groups
-            channel_cores = largest_divisor(common, channel_cores)
-        pixel_cores = busy_cores(rows, pixel_cores, block_rows)
-        return Spread.over(chip.grid, layout, pixel_cores, busy_cores(groups, channel_cores), self.transpose_shards)
-
-
-_FIELDS = [field.name for field in fields(Conv)]
-PLAIN_SETTINGS = _FIELDS[_FIELDS.index("shard_layout") + 1 :]  # numbers and flags
+SCRATCH_BYTES = 64
 
 
 def channel_multiple(layout: MemoryLayout, tiled: bool, as_matmul: bool, shard_width: int | None = None) -> int:
@@ -119,6 +56,11 @@ class ConvBlocks:
             in_tiles(self.conv.out_channels), available_cores(self.chip.grid, spread.layout, spread.transposed)[1]
         )
         return Spread.over(self.chip.grid, spread.layout, spread.pixel_cores, cores, spread.transposed)
+
+    @property
+    def cores(self) -> CoreRangeSet:
+        """Those of the input or of the output, whichever are more."""
+        return max(self.spread.cores, self.output_spread.cores, key=lambda cores: cores.num_cores)
 
     @cached_property
     def per_core(self) -> Pair:
@@ -270,15 +212,9 @@ class ConvBlocks:
         rows = round_up(conv.in_channels, self.channel_multiple) * window.kernel[0] * window.kernel[1] // TILE_SIDE
         cbs = self.cbs((rows, in_tiles(conv.out_channels)), has_one_channel_core=False)
         table = self.largest_table_bytes * conv.config_tensors_in_dram
-        rest = (
-            sum(cb.size for cb in cbs if not cb.aliased)
-            + table
-            + 64
-            + math.prod(self.per_core) * tile_bytes(conv.output_dtype)
-        )
-        return Halo(
-            halo_window or window, self.spread, TILE_SIDE
-        ).pixels_per_core * self.channels * self.value_bytes, rest
+        output = math.prod(self.per_core) * tile_bytes(conv.output_dtype)
+        halo = Halo(halo_window or window, self.spread, TILE_SIDE).pixels_per_core * self.channels * self.value_bytes
+        return halo, sum(cb.size for cb in cbs if not cb.aliased) + table + SCRATCH_BYTES + output
 
 
 def best_layout(
@@ -292,10 +228,7 @@ def best_layout(
         blocks = ConvBlocks(
             chip, replace(conv, shard_layout=layout), spread, multiple, halo_dtype(input_dtype), as_matmul
         )
-        size, cores = (
-            sum(blocks.rough_l1_bytes(halo_window)),
-            max(spread.cores.num_cores, blocks.output_spread.cores.num_cores),
-        )
-        if size < least and (layout is not BLOCK or cores >= chip.grid[0]):
+        size = sum(blocks.rough_l1_bytes(halo_window))
+        if size < least and (layout is not BLOCK or blocks.cores.num_cores >= chip.grid[0]):
             best, least = layout, size
     return best

@@ -54,11 +54,8 @@ class Pool:
 
     def cbs(self, spread: Spread) -> list[CB]:
         """Two readers each gather windows, a few tiles of channels at a time."""
-        channels, taps, tile = (
-            self.channels // spread.channel_cores,
-            math.prod(self.window.kernel),
-            tile_bytes(self.dtype),
-        )
+        channels = self.channels // spread.channel_cores
+        taps, tile = math.prod(self.window.kernel), tile_bytes(self.dtype)
         many_taps = taps > (_FACE if 0 < channels % TILE_SIDE <= _FACE else TILE_SIDE)
         across = min(in_tiles(ceil_div(self.channels, spread.channel_cores)), 4 if self.averages and many_taps else 8)
         windows = 2 * ceil_div(across * (taps if taps <= _FACE else TILE_SIDE), TILE_SIDE) * tile

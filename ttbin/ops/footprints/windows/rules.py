@@ -6,9 +6,9 @@ from ttbin.model.geometry import sides
 from ttbin.model.tensor import BufferType, DType, MemoryLayout, TensorSpec
 from ttbin.ops.footprints.layout import convert, relocate, replacing, reshape
 from ttbin.ops.footprints.parts import Compute, compute_config
-from ttbin.ops.footprints.script import DRAM, Script, Settings, Tensor, placed
+from ttbin.ops.footprints.script import DRAM, Script, Settings, Tensor
 from ttbin.ops.footprints.windows.conv import Weights, conv2d
-from ttbin.ops.footprints.windows.conv_blocks import PLAIN_SETTINGS, Conv
+from ttbin.ops.footprints.windows.conv_settings import PLAIN_SETTINGS, Conv
 from ttbin.ops.footprints.windows.geometry import Pair, Window
 from ttbin.ops.footprints.windows.halo import halo_dtype
 from ttbin.ops.footprints.windows.pool import Pool, pool2d
@@ -51,7 +51,7 @@ def _on_device(script: Script, source: Tensor) -> Tensor:
     if source.spec.on_device:
         return source
     script.estimate("an input on the host is modelled as passing through DRAM")
-    return script.allocate(placed(source.spec, DRAM), "input")
+    return script.allocate(replace(source.spec, memory=DRAM), "input")
 
 
 def _deliver(script: Script, output: Tensor, result: TensorSpec) -> Tensor:
