@@ -66,3 +66,9 @@ def test_a_damaged_op_is_lowered_or_gets_an_error():
         with suppress(ttbin.Error):
             lowered += bool(lower(case["op"], *sides, attributes))
     assert 0 < lowered < len(CASES) * 3
+
+
+def test_expert_weights_for_a_huge_ring_are_refused_at_once():
+    sizes, packed = {"hidden_size": 32, "intermediate_size": 32}, spec((20_000, 1, 1, 1, 32, 128))
+    with pytest.raises(ttbin.Error, match="packed for 20,000 cores"):
+        lower("ttnn.prepare_moe_compute_w2_weights", [spec((1, 1, 32, 32))], [packed], sizes)

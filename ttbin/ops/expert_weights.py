@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from ttbin.kernels.folding import fold
 from ttbin.kernels.shaping import concat, pad, stack
 from ttbin.kernels.tensor import Tensor
-from ttbin.model.tensor import Shape
+from ttbin.model.tensor import TILE, Shape
 
-_TILE = 32
+MOST_CORES = 64  # a chip has one for each DRAM bank: 12 at most
+_TILE = TILE[0]
 _GROUP = 4 * _TILE
 Projection = tuple[Tensor, Tensor | None]  # [experts, inputs, outputs], and a bias of [experts, 1, outputs]
 
@@ -61,6 +62,8 @@ class Ring:
     @staticmethod
     def balanced(cores: int, hidden: int, intermediate: int) -> "Ring":
         """`moe_compute`'s. Where it evens things out, a core with more of one has less of the other."""
+        if not 0 < cores <= MOST_CORES:
+            raise ValueError(f"its weights are packed for {cores:,} cores, but a ring has from 1 to {MOST_CORES}")
         if hidden % _TILE or intermediate % _TILE:
             raise ValueError(f"its sizes {hidden} and {intermediate} are not whole tiles")
         inner, outer = _spread(intermediate // _TILE, cores), _spread(hidden // _TILE, cores)

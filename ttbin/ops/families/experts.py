@@ -59,8 +59,8 @@ def sparse_matmul(
 @define("ttnn.prepare_moe_compute_w0_w1_weights", ignoring=("bh_ring_size",))
 def prepare_gate_up(
     call: Call,
-    gate: Tensor,
-    up: Tensor,
+    gate: Tensor4D,
+    up: Tensor4D,
     gate_bias: Tensor | None = None,
     up_bias: Tensor | None = None,
     *,
@@ -73,7 +73,7 @@ def prepare_gate_up(
 
 @define("ttnn.prepare_moe_compute_w2_weights", ignoring=("bh_ring_size",))
 def prepare_down(
-    call: Call, down: Tensor, bias: Tensor | None = None, *, hidden_size: Count, intermediate_size: Count
+    call: Call, down: Tensor4D, bias: Tensor | None = None, *, hidden_size: Count, intermediate_size: Count
 ) -> Tensor:
     call.rounding, ring = Rounding.HOST, Ring.balanced(call.result.shape[0], hidden_size, intermediate_size)
     return ring.pack_down(down, bias, call.result.shape)
