@@ -9,6 +9,8 @@ from tests.memory_oracle import chip_of, recordings, spec_of
 from ttbin.device.allocator import Region
 from ttbin.device.device import Device
 from ttbin.device.errors import OutOfMemoryError
+from ttbin.formats.systems import system_named
+from ttbin.model.metal import BufferConfig
 from ttbin.model.tensor import BufferType
 from ttbin.tensors.shards import buffer_config
 
@@ -61,8 +63,23 @@ def test_buffers_never_overlap_and_overflows_are_those_outside(steps, bottom_up)
     assert region.largest_free == region.capacity
 
 
-@pytest.mark.parametrize("bottom_up", [True, False])
-def test_first_fit_among_many_holes(bottom_up):
+@settings(derandomize=True, deadline=None, database=None, max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from(["dram", "l1"]), st.integers(1, 300), st.integers(1, 200), st.booleans())))
+def test_buffers_are_aligned_and_keep_their_bytes_while_others_come_and_go(steps):
+    device, live = Device(system_named("n150").chips[0]), {}
+    for number, (kind, pages, page_size, frees) in enumerate(steps):
+        buffer = device.allocate(BufferConfig(BufferType(kind), pages * page_size, page_size))
+        assert buffer.address % 32 == 0
+        live[buffer] = random.Random(number).randbytes(pages * page_size)
+        device.queue.write(buffer, live[buffer])
+        if frees:
+            device.deallocate(gone := list(live)[pages % len(live)])
+            del live[gone]
+    assert all(device.queue.read(buffer).tobytes() == data for buffer, data in live.items())
+
+
+@pytest.mark.parametrize("directions", [[True], [False], [True, False]])
+def test_first_fit_among_many_holes(directions):
     """Against a map with one letter for each unit."""
     generator, region, units, live = random.Random(0), Region(BufferType.DRAM, 1, 0, 8000, 1, 1), "." * 8000, []
     for step in range(3000):
@@ -72,6 +89,7 @@ def test_first_fit_among_many_holes(bottom_up):
             region.free(address, size)
             units = units[:address] + "." * size + units[address + size :]
         else:
+            bottom_up = generator.choice(directions)
             address = (units.index if bottom_up else units.rindex)("." * size)
             assert region.allocate(size, bottom_up) == address
             live.append((address, size))

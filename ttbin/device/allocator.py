@@ -1,6 +1,6 @@
 """Metalium's allocator. Each kind of memory has one address space, which all its banks share."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from numbers import Integral
 
@@ -29,7 +29,7 @@ class Region:
         self.allocated = 0  # per bank
         self._low, self._high = base, end  # they move outward only when an overflow is tolerated
         self._starts, self._sizes = ([base], [end - base]) if end > base else ([], [])  # the holes, by address
-        # After a long search for a size, in a direction: the hole before which none is large enough.
+        # After a long search for a size, in a direction: the address before which no hole is large enough.
         self._searched: dict[tuple[int, bool], int] = {}
 
     @property
@@ -83,11 +83,12 @@ class Region:
         if self._searched and (
             known := [at for (least, up), at in self._searched.items() if least <= size and up == upward]
         ):
-            first = bisect_left(starts, max(known)) if upward else bisect_right(starts, min(known)) - 1
+            first = bisect_left(starts, max(known)) if upward else bisect_left(starts, min(known)) - 1
         for hole in range(first, len(sizes)) if upward else range(first, -1, -1):
             if sizes[hole] >= size:
                 if abs(hole - first) > _LONG_SEARCH:
-                    self._searched = dict([*self._searched.items(), ((size, upward), starts[hole])][-_LONG_SEARCH:])
+                    edge = starts[hole] if upward else starts[hole] + sizes[hole]
+                    self._searched = dict([*self._searched.items(), ((size, upward), edge)][-_LONG_SEARCH:])
                 return hole
         return None
 
@@ -108,7 +109,7 @@ class Region:
             sizes.insert(above, size)
         for (least, upward), at in self._searched.items():
             if least <= size:
-                self._searched[least, upward] = min(at, address) if upward else max(at, address)
+                self._searched[least, upward] = min(at, address) if upward else max(at, address + size)
 
     def _grow(self, size: int, upward: bool) -> None:
         self.allocated += size
