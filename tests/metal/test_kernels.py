@@ -116,6 +116,11 @@ def test_a_chain_that_is_not_understood_is_refused(device, chain, message):
         chained(device, chain, normal(1024))
 
 
+def test_the_formats_invalid_fidelity_is_named(device):
+    with pytest.raises(metal.KernelError, match="math_fidelity is invalid"):
+        chained(device, "exp_tile(0);", normal(1024), math_fidelity="Invalid")
+
+
 def test_registers_have_16_bits_unless_configured(device):
     x = normal(2048, dtype=np.float32)
     same_bits(chained(device, "abs_tile(0);", x, "float32", fp32_dest_acc_en=True), abs(x))

@@ -108,7 +108,10 @@ def _compiled(recipe: Recipe, settings: _Settings, count: int, spelling: str) ->
 
 def fidelity_of(config: ComputeConfig) -> Fidelity:
     fields = {name: getattr(config, name) for name in ("math_fidelity", "fp32_dest_acc_en", "math_approx_mode")}
-    return Fidelity(4).overridden_by(Record("", fields))
+    try:
+        return Fidelity(4).overridden_by(Record("", fields))
+    except ValueError as problem:
+        raise Error(str(problem)) from problem
 
 
 def _batch_size(tiles: Tiles) -> int:
