@@ -10,7 +10,7 @@ from tests.programs import one_op, spec_of
 from ttbin.kernels import fusion
 
 # One op for each kind of node, and for what mixes them.
-OPS = ("matmul", "linear", "conv2d", "sum", "cumsum", "embedding", "gather", "pad", "concat", "sort", "group_norm")
+OPS = ("matmul", "linear", "conv2d", "sum", "cumsum", "embedding", "gather", "scatter", "pad", "concat", "sort")
 CHOSEN = {case["op"]: case for case in CASES if case["op"].removeprefix("ttnn.") in OPS}
 
 

@@ -26,6 +26,14 @@ def test_indices_cover_their_table_and_stay_in_it():
     assert seeded(lookup, init="arange")[0].ravel().tolist() == [number % 50 for number in range(4000)]
 
 
+def test_a_coordinate_stays_within_the_clamp_that_guards_it():
+    def build(main):
+        rows, table = main.input(tensor((1, 400), "int32")), main.input(tensor((50, 8)))
+        return rows, main.op("embedding", main.op("clamp_scalar", rows, min=0, max=9, result=rows.type), table)
+
+    assert set(seeded(build)[0].ravel()) == set(range(10))
+
+
 def test_a_variance_is_positive_and_what_is_squared_need_not_be():
     def build(main):
         variance, epsilon, x = (main.input(tensor((1000,))) for _ in range(3))

@@ -128,7 +128,9 @@ def _stack_of(node: Node, count: int) -> Node:
             return replace(node, sources=sources, function=_looped(node, count), operand_shapes=shapes, derived={})
         case graph.HostResult():
             return replace(node, size=size, sources=(spread(first),), shape=(count, *node.shape), derived={})
-    assert isinstance(node, graph.Matmul | graph.Reduce)
+    assert isinstance(
+        node, graph.Matmul | graph.Reduce | graph.Scatter
+    )  # their outermost axis is as long as it is given
     return replace(node, size=size, sources=tuple(map(spread, node.sources)), derived={})
 
 

@@ -1,7 +1,6 @@
 """The tensors that a binary is meant to take and give: those that it embeds, or those in files beside it."""
 
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +10,7 @@ import numpy as np
 
 from ttbin.errors import Error
 from ttbin.formats.beside import Beside
-from ttbin.formats.flat import map_file
-from ttbin.formats.golden_file import read_goldens
+from ttbin.formats.golden_file import load_goldens
 from ttbin.formats.tensor_files import Stored, names_of, read_tensors
 from ttbin.model.binary import Binary, Golden
 from ttbin.model.program import Program
@@ -81,7 +79,7 @@ def find_goldens(binary: Binary, program: Program, beside: Beside | None, infer_
 
 
 def _from_files(binary: Binary, program: Program, beside: Beside) -> Goldens:
-    stored = read_goldens(map_file(beside.recorded), os.fspath(beside.recorded)) if beside.recorded.is_file() else ()
+    stored = load_goldens(beside.recorded) if beside.recorded.is_file() else ()
     goldens = _sorted_out(binary, program, stored, "beside")
     if beside.inputs.is_file():
         goldens.inputs = read_tensors([beside.inputs], names_of(program.input_attributes))

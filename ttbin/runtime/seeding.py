@@ -15,6 +15,7 @@ from ttbin.kernels.graph import (
     Matmul,
     Node,
     Reduce,
+    Scalar,
     View,
     in_dependency_order,
 )
@@ -58,6 +59,19 @@ def _needs_positive(node: Node) -> list[Node]:
     return [operand] if isinstance(operand, Node) else []
 
 
+def _passes_indices(node: Node) -> bool:
+    return not isinstance(node, Matmul | Reduce)
+
+
+def _index_limits(plan: Plan) -> list[tuple[Node, int]]:
+    """The tightest first. A clamp on the way counts: the compiler clamps each coordinate of a flattened index."""
+    limits = [(indices.node, limit) for indices, limit in plan.lowering.index_limits]
+    for node in in_dependency_order([node for node, _ in limits], lambda node: node.sources * _passes_indices(node)):
+        if isinstance(node, Map) and node.function == "minimum" and not node.dtype.is_float:
+            limits += [(node, bound.bits + 1) for bound in node.operands if isinstance(bound, Scalar)]
+    return sorted(limits, key=lambda entry: entry[1])
+
+
 def _uses(plan: Plan) -> list[_Use]:
     uses = {tensor.node: _Use() for tensor in plan.inputs}
     fed: dict[Node, list[Node]] = {}  # where values enter and leave loops and branches
@@ -77,8 +91,8 @@ def _uses(plan: Plan) -> list[_Use]:
     roots = [*plan.lowering.effects, *(shard.node for slot in plan.outputs for shard in slot.shards)]
     nodes = in_dependency_order(roots, lambda node: fed.get(node) or node.sources)
     seen: set[Node] = set()
-    for indices, limit in sorted(plan.lowering.index_limits, key=lambda entry: entry[1]):
-        for use in behind([indices.node], lambda node: not isinstance(node, Matmul | Reduce), seen):
+    for indices, limit in _index_limits(plan):
+        for use in behind([indices], _passes_indices, seen):
             use.limit = limit
     for use in behind([operand for node in nodes for operand in _needs_positive(node)], _keeps_sign, set()):
         use.positive = True

@@ -168,7 +168,7 @@ class Session:
         options = self.options
         if not (options.on_op or options.debugger or options.save_ops is not None):
             if options.ops is not None:
-                raise Error("ops chooses the ops for on_op, save_ops or debugger, and none of those is given")
+                raise Error("--ops chooses the ops for --save-ops, --debugger or `on_op`, and none of those is given")
             return self.replay or Runner(self.binary, self.program, options)
         if self.replay:
             raise Error(f"{self.binary.name} is a capture, which has commands but no ops whose results could be shown")
