@@ -21,7 +21,7 @@ _GOLDENS = "ttbin.goldens"
 _CPU_LIBRARY = "ttbin.cpu_library"
 _COMPANION = re.compile(rf"{re.escape(_GOLDENS)}|{re.escape(_CPU_LIBRARY)}\d{{1,9}}")
 _JSON_START = re.compile(r'\s*+[{\[]\s*+["\'{}/]')
-_JSON_VERSION = re.compile(r'"ttbin"\s*+:')
+_JSON_KEY = re.compile(r'"(?:ttbin|commands)"\s*+:')
 _MLIR_OP = re.compile(r'"ttnn\.\w++"\(')  # which JSON cannot have
 _TEXT_FORMATS = ("ttnn", "mlir", "json")
 
@@ -83,7 +83,7 @@ def require_whole(binary: Binary) -> None:
 
 def read_text(data: memoryview, name: str) -> Binary:
     text = str(data, "utf-8-sig", "replace")
-    if not _MLIR_OP.search(text) and (_JSON_START.match(text) or _JSON_VERSION.search(text)):
+    if not _MLIR_OP.search(text) and (_JSON_START.match(text) or _JSON_KEY.search(text)):
         from ttbin.formats.json_form import parse_json_form
 
         binary = parse_json_form(text, name)

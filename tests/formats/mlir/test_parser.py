@@ -58,6 +58,7 @@ FORMS = {
     "generic": GENERIC,
     "crlf": MODULE.replace("\n", "\r\n"),
     "comments": MODULE.replace("\n", ' // CHECK: "ttnn.relu"(%0) {{.*}} }\n'),
+    "a comment like a log's heading": MODULE.replace("    %1 =", "    // The softmax Module:\n    %1 ="),
     "indented": "".join(f"\t  {line}\n" for line in MODULE.splitlines()),
     "spread over lines": MODULE.replace(" : (", "\n      : (").replace(" loc(#", "\n      loc(#"),
     "one line": MODULE.replace("\n  ", " "),
@@ -77,6 +78,11 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_other_forms_of_the_text_give_the_same_program(form):
     assert parse(FORMS[form]) == parse(MODULE)
+
+
+def test_a_name_like_the_heading_of_a_dump_is_only_a_name():
+    (main,) = parse(MODULE.replace('"x"', '"// -----// IR Dump"')).programs
+    assert main.input_attributes[0] == {"ttir.name": "// -----// IR Dump"}
 
 
 def test_the_dump_that_was_read_is_named():

@@ -18,6 +18,7 @@ _DIVIDERS = (
     re.compile(r"\n```"),
 )
 _TIMESTAMP = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
+_COMMENT = re.compile(r"(?<!\S)//")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TTNN_OP = re.compile(r'"ttnn\.\w+"\(|= ttnn\.\w')
 _OTHER_OP = re.compile(r'^[ \t]*+%[^=\n]{1,80}= "?(?!func\.|tt\.|ttcore\.)(\w++)\.\w', re.MULTILINE)
@@ -55,13 +56,20 @@ def _cleaned(text: str) -> str:
 
 
 def _split(text: str) -> list[Section]:
-    dividers = sorted((found.end(), found[0]) for pattern in _DIVIDERS for found in pattern.finditer(text))
+    found = (each for pattern in _DIVIDERS for each in pattern.finditer(text))
+    dividers = sorted((each.end(), each[0]) for each in found if not _is_quoted(each))
     sections, line = [], 1
     for (start, divider), (end, _) in pairwise([(0, ""), *dividers, (len(text), "")]):
         title = divider.strip("/- ") if "IR Dump" in divider else ""
         sections.append(Section(text[start:end], line, title))
         line += text.count("\n", start, end)
     return sections
+
+
+def _is_quoted(divider: re.Match[str]) -> bool:
+    """Whether it is only part of a string or of someone's comment."""
+    before = divider.string[divider.string.rfind("\n", 0, divider.start() + 1) + 1 : divider.start()]
+    return bool(_COMMENT.search(before) if divider[0].startswith(" Module") else before.count('"') % 2)
 
 
 def _is_module(section: Section) -> bool:
