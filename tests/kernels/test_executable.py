@@ -1,5 +1,7 @@
+import gc
 import multiprocessing
 import random
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -84,3 +86,17 @@ def test_the_arena_never_overlaps_buffers_and_reuses_all_that_is_freed():
     for start in live:
         arena.give_back(start)
     assert arena.take(arena.size) == 0
+
+
+def test_weights_go_with_their_executable_without_a_collection():
+    weight, x = placeholder(B.shape, DType.BFLOAT16, static=True), placeholder(A.shape, DType.BFLOAT16)
+    executable, array = Executable([weight, x], [matmul(x, weight)]), B.copy()
+    executable.prepare([array])
+    executable([A])
+    held = weakref.ref(array)
+    gc.disable()
+    try:
+        del executable, array
+        assert held() is None
+    finally:
+        gc.enable()

@@ -4,14 +4,13 @@ The other processes only warm the cache. Whatever they fail to do, or have not d
 """
 
 import os
-import pickle
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from ttbin.interrupts import run_interruptibly
 from ttbin.kernels import cache
 from ttbin.kernels.specs import Spec
 from ttbin.kernels.target import Target
@@ -42,6 +41,7 @@ def machine_code(folder: Path, wanted: Wanted) -> bytes:
 
 
 def _start(folder: Path, share: Sequence[Wanted]) -> "Popen[bytes]":
+    import pickle
     import subprocess
     import tempfile
 
@@ -74,8 +74,13 @@ def helped(folder: Path, wanted: Sequence[Wanted], processes: int) -> Iterator[N
 
 
 def help_out() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # an exception, so that a half-written file is removed
-    parent, folder, share = pickle.load(sys.stdin.buffer)
-    for wanted in share:
-        if os.getppid() == parent:
-            machine_code(folder, wanted)
+    import pickle
+
+    def work() -> int:
+        parent, folder, share = pickle.load(sys.stdin.buffer)  # the nameless file that `_start` wrote
+        for wanted in share:
+            if os.getppid() == parent:
+                machine_code(folder, wanted)
+        return 0
+
+    run_interruptibly(work, on_interrupt=lambda: 0)

@@ -102,7 +102,8 @@ class Schedule:
 
     def _plan_calls(self, steps: Sequence[Chain | HostStage]) -> None:
         jobs: list[Job] = []
-        self._calls: list[tuple[Callable[[], None], int]] = []  # each with the work done by its end
+        # Each with the work done by its end. Bound methods would be a cycle, which keeps the weights until a collection.
+        self._calls: list[tuple[Callable[[Schedule], None], int]] = []
         kernel_calls = self._kernel_calls.ctypes.data
         first = work = started_at = 0
 
@@ -110,14 +111,16 @@ class Schedule:
             nonlocal first, started_at
             if len(jobs) > first:
                 threads = self._threads if any(job.tasks > 1 for job in jobs[first:]) else 1
-                self._calls.append((partial(self._run_jobs, first, len(jobs) - first, threads), work))
+                self._calls.append(
+                    (partial(Schedule._run_jobs, first=first, count=len(jobs) - first, threads=threads), work)
+                )
             first, started_at = len(jobs), work
 
         for step in steps:
             if isinstance(step, HostStage):
                 end_stretch()
                 work += sum(node.size for node in step.writes)
-                self._calls.append((partial(self._run_on_host, step), work))
+                self._calls.append((partial(Schedule._run_on_host, stage=step), work))
                 continue
             for job, cycles in self._jobs_of(step, kernel_calls):
                 jobs.append(job)
@@ -159,6 +162,6 @@ class Schedule:
             self.bind(-1, aligned_bytes(self.scratch_bytes))
         np.add(self._addresses[self._pointer_blocks], self._pointer_offsets, out=self._pointers)
         for call, work in self._calls:
-            call()
+            call(self)
             if progress:
                 progress(work / self._work)
