@@ -70,7 +70,7 @@ def measure(size: tuple[int, int, int], clock: Clock) -> None:
     one, eight = block(*size, 1), block(*size, 8)
     with ttbin.Session(one) as chip, ttbin.Session(eight, split=SPLIT) as mesh:
         inputs = [arrays[0], *map(chip.put, arrays[1:])]
-        expected, got = chip.run(inputs)[0].astype(np.float32), mesh.run(inputs)[0][0].astype(np.float32)
+        expected, got = np.asarray(chip.run(inputs)[0], np.float32), mesh.run(inputs)[0][0].astype(np.float32)
         assert np.linalg.norm(got - expected) < 0.02 * np.linalg.norm(expected)
         warm = in_turns([lambda: chip.run(inputs), lambda: mesh.run(inputs)], 21, clock)
         by_hand = [

@@ -148,11 +148,8 @@ class Splitter:
         if is_on_mesh(given):
             if len(given) != mesh_shape[0] * mesh_shape[1]:
                 return given
-            if given[0].shape != value.shape and (
-                grid := _already_split(self._binary, self._program, value, mesh_shape)
-            ):
-                return _joined(given, grid)
-            return self._without_copies(position, given)
+            grid = given[0].shape != value.shape and _already_split(self._binary, self._program, value, mesh_shape)
+            return _joined(given, grid) if grid else self._without_copies(position, given)
         if position not in self._splits:
             return given
         whole = np.asarray(given, order="C")

@@ -94,7 +94,7 @@ class Submeshes:
     def _settle(self, op: Op, otherwise: Submesh | None = None) -> None:
         known = [value for value in (*op.operands, *op.results) if value.id in self._of_value]
         bound = [self._of_value[value.id] for value in known if isinstance(value.type, str) or value.type.on_device]
-        if id(op) not in self._of_op:
+        if id(op) not in self._of_op and (op.callees or op.name == "ttnn.get_device"):
             bound += _named(self._binary.name, reachable_ops(self._binary, Program("", True, (), (), (op,))))
         if other := next((each for each in bound if each != bound[0]), None):
             place = f"{self._binary.name}: {op.name}{op.location and ' at '}{op.location}"
