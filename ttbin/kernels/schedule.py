@@ -102,7 +102,7 @@ class Schedule:
 
     def _plan_calls(self, steps: Sequence[Chain | HostStage]) -> None:
         jobs: list[Job] = []
-        # Each with the work done by its end. Bound methods would be a cycle, which keeps the weights until a collection.
+        # Each with the work done by its end. Bound methods would be a cycle, which would keep the weights alive.
         self._calls: list[tuple[Callable[[Schedule], None], int]] = []
         kernel_calls = self._kernel_calls.ctypes.data
         first = work = started_at = 0
