@@ -135,7 +135,8 @@ def test_in_the_terminal_and_in_json(in_terminal, files, command):
     json.loads(in_terminal(name, files["runs"], *options, "--json").out)
 
 
-def test_the_file_runs_and_its_text_is_shown(in_terminal, files):
+def test_the_files_open_and_their_text_is_shown(in_terminal, files):
+    assert [kind for kind, path in files.items() if in_terminal("read", path, "-a").code] == ["arch"]  # no such chip
     outcome = in_terminal("run", files["runs"])
     assert outcome.code == 42 and r"\x1b[2J\x9b2J" in outcome.out and "[/red]" in outcome.out
 

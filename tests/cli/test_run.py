@@ -20,6 +20,11 @@ def test_a_run_that_passes(cli, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_expected_outputs_without_their_inputs_get_advice(cli):
+    assert "It ran on seeded inputs" in cli("run", MLP, "--expect", EXPECTED).out
+    assert "seeded" not in cli("run", MLP, "--inputs", INPUTS, "--expect", EXPECTED, "--pcc", 1).out
+
+
 def test_wrong_numbers_exit_with_42(cli):
     outcome = cli("run", MLP, "--expect", EXPECTED, "--json")
     assert outcome.code == 42

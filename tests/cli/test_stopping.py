@@ -62,6 +62,10 @@ def test_standard_output_on_a_full_disk(words):
         assert ending(start_ttbin(*words, stdout=full)) == (1, "ttbin: cannot write: No space left on device\n")
 
 
+def test_no_standard_output_at_all():
+    assert ending(start_ttbin("read", MLP, preexec_fn=lambda: os.close(1))) == (0, "")
+
+
 def test_a_terminal_that_has_only_ascii():
     assert ending(start_ttbin("perf", MLP, "--no-emulate", environment={"PYTHONIOENCODING": "ascii"})) == (0, "")
 

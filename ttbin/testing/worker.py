@@ -46,4 +46,4 @@ def serve() -> int:
 
 
 if __name__ == "__main__":
-    os._exit(run_interruptibly(serve, lambda: 1))  # not `sys.exit`, which would wait for the listener's stream
+    os._exit(run_interruptibly(serve, lambda: 1))  # the suite waits, and freeing each object takes a while

@@ -1,14 +1,19 @@
-"""Draw docs/images/terminal.svg: two commands on a sample, as a terminal of 80 columns shows them."""
+"""Draw the manual's pictures of real output: a terminal of 80 columns, and the report, which needs Chromium.
+
+usage: python -m tools.make_pictures
+"""
 
 import io
 import os
 import re
+import tempfile
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from tests.browser import Browser
 from ttbin.cli.main import main as ttbin
 
 ROOT = Path(__file__).parents[1]
@@ -30,7 +35,7 @@ def output_of(command: str) -> Text:
     return Text.from_ansi(terminal.getvalue().rstrip("\n"))
 
 
-def main() -> None:
+def draw_terminal() -> None:
     os.environ.update(COLUMNS="80", TERM="xterm", NO_COLOR="")
     console = Console(width=80, record=True, file=io.StringIO())
     for command in COMMANDS:
@@ -41,5 +46,16 @@ def main() -> None:
     (ROOT / "docs/images/terminal.svg").write_text(re.sub(r"@font-face \{.*?\}\s*", "", picture, flags=re.DOTALL))
 
 
+def draw_report() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        output_of(f"report samples/sharded.ttnn -o {folder}/page.html")
+        browser = Browser(Path(folder, "chromium"))
+        browser.open(Path(folder, "page.html"))
+        browser.click_on("#l1-peak")
+        browser.screenshot(ROOT / "docs/images/report.png")
+        browser.close()
+
+
 if __name__ == "__main__":
-    main()
+    draw_terminal()
+    draw_report()
