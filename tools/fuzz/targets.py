@@ -101,7 +101,7 @@ def _ttnn(data: bytes, path: Path) -> None:
 
 def _tensors(data: bytes, path: Path) -> None:
     with suppress(ttbin.Error):
-        golden_file.read_goldens(memoryview(data), str(path))
+        golden_file.load_goldens(path)
     if header.is_tensorbin(data):
         read_tensorbin(path)  # as a tensor op does: `read_tensors` would hide a ValueError
     else:

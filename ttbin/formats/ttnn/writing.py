@@ -1,15 +1,13 @@
 """Writes a binary as a .ttnn file."""
 
 import math
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ttbin.errors import Error, UnsupportedError
 from ttbin.files import StrPath
-from ttbin.formats.flat import map_file
 from ttbin.formats.flat.schema import Unwritable
-from ttbin.formats.golden_file import read_goldens
+from ttbin.formats.golden_file import load_goldens
 from ttbin.formats.layouts import Layout, layout_named, own_layout, upstream_layouts
 from ttbin.formats.layouts.stamp import write_root
 from ttbin.formats.mlir.printer import print_module
@@ -57,7 +55,7 @@ def write_ttnn(binary: Binary, path: StrPath, layout: str | None = None) -> Writ
 
 def with_goldens(binary: Binary, path: StrPath) -> Binary:
     """Add the tensors of a safetensors file. They replace the goldens that have the same keys."""
-    added = read_goldens(map_file(path), os.fspath(path))
+    added = load_goldens(path)
     ports = {
         f"{side}_{index}"
         for program in binary.programs
