@@ -222,5 +222,5 @@ class Originals:
         path = self._folder / f"{original.path.parent.name}.ttlm"
         if not path.exists():
             words = ["run", original.path, "--capture", path]
-            subprocess.run([sys.executable, "-m", "ttbin", *words], check=True, capture_output=True)
+            subprocess.run([sys.executable, "-m", "ttbin", *words], check=True, stdout=subprocess.DEVNULL)
         return Original(path)
