@@ -92,3 +92,9 @@ def test_an_index_type_that_would_wrap_is_refused():
     binary = one_op("ttnn.topk", [spec((70000,))], [spec((1,)), spec((1,), "uint16")], k=1)
     with pytest.raises(ttbin.Error, match="uint16 indices cannot tell 70,000 positions apart"):
         ttbin.run(binary)
+
+
+def test_the_gradient_of_a_large_vocabulary_is_zero_where_no_token_occurs():
+    tokens, expected = np.array([37, 2, 37, 0], np.int32), np.zeros((40, 2), np.float32)
+    np.add.at(expected, tokens, X)
+    np.testing.assert_array_equal(run_op("ttnn.embedding_bw", [tokens, expected, X], expected), expected)

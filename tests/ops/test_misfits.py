@@ -29,6 +29,7 @@ def lower(name, operands, results, attributes):
     ("name", "operands", "attributes", "message"),
     [
         ("sum", [X], {"keep_dim": "no"}, "attribute keep_dim is 'no', but must be true or false"),
+        ("reduce_bitwise_or", [X], {"keep_dim": True}, "takes integers, not float32"),
         ("sum", [X], {}, "lacks the attribute keep_dim"),
         ("add", [X], {}, "has 1 tensor operands, but takes 2"),
         ("add", [X], {"operandSegmentSizes": (0, 1)}, "operand a is absent"),

@@ -105,7 +105,7 @@ def test_weights_dtype_rounds_a_convolutions_weights_in_blocks_of_filters():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"op_type": "tiled_prod"}, "the activation 'tiled_prod' is not supported"),
+        ({"op_type": "swish"}, "the activation 'swish' is not supported"),
         ({"op_type": "relu_max"}, r"the activation 'relu_max' cannot take the parameters \[\]"),
     ],
 )

@@ -35,9 +35,12 @@ def embedding(call: Call, indices: Tensor, weight: Tensor) -> Tensor:
 
 @define("ttnn.embedding_bw")
 def embedding_backward(call: Call, indices: Tensor, weight: Tensor, gradient: Tensor) -> Tensor:
-    """Only the rows that occur are summed, which are few of a large vocabulary. One more row stays zero."""
     count, width = _as_table(weight).shape
-    most = min(indices.size, count) + 1
+    rows, most = checked(call, indices, count).reshape(-1), indices.size + 1
+
+    def summed(rows: Tensor, height: int) -> Tensor:
+        zeros = full((1, height, width), 0, DType.FLOAT32)
+        return shaping.scatter("add", zeros, rows[None], gradient.reshape(1, indices.size, width))[0]
 
     def number(indices: Array) -> list[Array]:
         occurring, rows = np.unique(indices, return_inverse=True)
@@ -45,11 +48,12 @@ def embedding_backward(call: Call, indices: Tensor, weight: Tensor, gradient: Te
         places[occurring] = np.arange(len(occurring))
         return [rows, places]
 
-    numberings = [((indices.size,), DType.INT32), ((count,), DType.INT32)]
-    rows, places = call.on_host(number, checked(call, indices, count).reshape(-1), results=numberings)
-    zeros = full((1, most, width), 0, DType.FLOAT32)
-    sums = shaping.scatter("add", zeros, rows[None], gradient.reshape(1, indices.size, width))[0]
-    return shaping.take(sums, places).reshape(*[1] * (len(call.result.shape) - 2), count, width)
+    if count <= 2 * most:
+        sums = summed(rows, count)
+    else:  # of a large vocabulary, only the few rows that occur are summed; one more stays zero
+        rows, places = call.on_host(number, rows, results=[(rows.shape, DType.INT32), ((count,), DType.INT32)])
+        sums = shaping.take(summed(rows, most), places)
+    return sums.reshape(*[1] * (len(call.result.shape) - 2), count, width)
 
 
 @define("ttnn.gather")

@@ -13,7 +13,7 @@ from ttbin.model.attributes import Record
 from ttbin.ops.arithmetic import configured
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
-from ttbin.ops.functions import is_nan
+from ttbin.ops.functions import is_float, is_nan
 from ttbin.ops.indices import require_addressable
 
 _FOLDS = {
@@ -40,6 +40,8 @@ def _axes(x: Tensor, dim_arg: int | Sequence[int]) -> folding.Axes:
 
 @define(*_FOLDS)
 def fold(call: Call, x: Tensor, *, keep_dim: bool, dim_arg: int | Sequence[int] = ()) -> Tensor:
+    if "bitwise" in call.op.name and is_float(x):
+        raise ValueError(f"it takes integers, not {call.operand(0).dtype}")
     return _as_declared(call, folding.fold(_FOLDS[call.op.name], x, _axes(x, dim_arg), keep_dim))
 
 
