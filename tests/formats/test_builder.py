@@ -38,6 +38,12 @@ def test_a_saved_binary_is_the_built_one(builder, tmp_path, name):
     assert check_file(tmp_path / name).problems == ()
 
 
+def test_a_cpu_library_is_embedded_under_its_number(builder, tmp_path):
+    builder.cpu_library(b"\x7fELF and so on", 2)
+    builder.save(tmp_path / "m.mlir")
+    assert ttbin.load(tmp_path / "m.mlir").cpu_libraries == {2: b"\x7fELF and so on"}
+
+
 def test_an_older_layout(builder, tmp_path):
     builder.save(tmp_path / "m.ttnn", layout="2026-01-15")
     assert "2026-01-01" < ttbin.load(tmp_path / "m.ttnn").origin.layout_date <= "2026-01-15"

@@ -1,11 +1,10 @@
 """The files that lie beside a binary and say what it should do."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ttbin.errors import Error, FormatError
+from ttbin.errors import Error
 from ttbin.files import StrPath
 
 # What a file may set. The others write files or run code, which is for the user to ask for.
@@ -55,13 +54,13 @@ class Beside(NamedTuple):
         return any(map(os.path.lexists, (self.inputs, self.expected, self.recorded)))
 
     def read_record(self) -> dict[str, Any]:
+        from ttbin.formats.flat import map_file  # every pytest run imports this module
+        from ttbin.formats.json_values import parse_json
+
         if not os.path.lexists(self.record):
             return {}
-        try:
-            record = json.loads(self.record.read_bytes())
-        except (OSError, ValueError, RecursionError) as problem:
-            raise FormatError(f"cannot read {self.record} as JSON: {problem}") from None
-        options = record.get("options", {}) if isinstance(record, dict) else None
-        if not isinstance(options, dict) or not options.keys() <= set(OPTIONS):
-            raise FormatError(f"{self.record} must be an object whose `options` are among {', '.join(OPTIONS)}")
-        return {**record, "options": options}
+        record = parse_json(bytes(map_file(self.record)), str(self.record))
+        options = record.get("options", {})
+        if unknown := options.need(dict).keys() - OPTIONS:
+            options.fail(f'"{min(unknown)}" cannot be set in a file, whose `options` are among {", ".join(OPTIONS)}')
+        return {**record.data, "options": options.data}

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from ttbin.errors import Error
 from ttbin.files import StrPath
-from ttbin.formats.mlir.aliases import is_location
+from ttbin.formats.mlir.aliases import as_location
 from ttbin.formats.mlir.printer import as_written
-from ttbin.formats.mlir.scanner import quote
 from ttbin.formats.systems import system_named
 from ttbin.formats.ttnn.canonical import canonical
 from ttbin.formats.ttnn.forms import SEGMENTS, form_named
@@ -129,10 +128,10 @@ class ProgramBuilder:
         attributes = _attributes(named)
         if (form := form_named(name)) and form.has_segments:
             attributes.setdefault(SEGMENTS, (*map(len, groups), *[0] * (len(form.operands) - len(groups))))
-        if location and not is_location(location):
-            location = f"loc({quote(location)})"
         used = tuple(value for group in groups for value in group)
-        self._ops.append(Op(name, used, tuple(map(self._define, results)), attributes, location))
+        self._ops.append(
+            Op(name, used, tuple(map(self._define, results)), attributes, location and as_location(location))
+        )
         return self._ops[-1].results
 
     def constant(self, values: ArrayLike, memory: MemoryConfig = DRAM, tiled: bool = True) -> Value:
@@ -206,8 +205,8 @@ class Builder:
 
     def golden(self, key: str, values: ArrayLike, device: int = 0) -> None:
         """What is expected as `input_0`, as `output_0`, or from the op that was given the location `key`."""
-        if not key.startswith(("input_", "output_")) and not is_location(key):
-            key = f"loc({quote(key)})"
+        if not key.startswith(("input_", "output_")):
+            key = as_location(key)
         self._goldens[key, device] = Golden(key, device, _dense(values))
 
     def cpu_library(self, elf: bytes, number: int = 0) -> None:

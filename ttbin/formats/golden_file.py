@@ -66,10 +66,6 @@ def load_goldens(path: StrPath) -> tuple[Golden, ...]:
     return tuple(_golden(name, value) for name, value in map_safetensors(path).items())
 
 
-def read_goldens(data: memoryview, file: str) -> tuple[Golden, ...]:
-    return load_goldens(file)
-
-
 def _golden(name: str, value: Dense) -> Golden:
     key, mark, device = name.rpartition(_DEVICE_MARK)
     is_marked = mark and device.isdecimal() and len(device) < 10

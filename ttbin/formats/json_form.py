@@ -1,12 +1,11 @@
 """A binary's programs as JSON, for scripts to read and to edit."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ttbin.errors import FormatError
-from ttbin.formats.json_values import Json, Place, decode, decode_attributes, encode, encode_attributes
+from ttbin.formats.json_values import Json, Place, decode, decode_attributes, encode, encode_attributes, parse_json
 from ttbin.formats.mlir.printer import as_written
 from ttbin.formats.mlir.spelling import spell_all
 from ttbin.model.attributes import Attribute
@@ -89,26 +88,8 @@ def _attributes_to_json(op: str, attributes: Mapping[str, Attribute], spellings:
     return {"attributes": encode_attributes(attributes), **({"spellings": unusual} if unusual else {})}
 
 
-def _loads(text: str, name: str) -> Json:
-    def as_object(entries: list[tuple[str, Json]]) -> dict[str, Json]:
-        if len(found := dict(entries)) < len(entries):
-            [(key, _)] = Counter(key for key, _ in entries).most_common(1)
-            raise FormatError(f'{name}: an object has the key "{key}" twice')
-        return found
-
-    try:
-        return json.loads(text, object_pairs_hook=as_object)
-    except json.JSONDecodeError as error:
-        found = text[error.pos : error.pos + 24].partition("\n")[0].strip()
-        problem = "it cannot have comments" if found.startswith(("//", "/*", "#")) else error.msg
-        where = f"at `{found}`" if found else "where the line ends"
-        raise FormatError(f"{name}:{error.lineno}:{error.colno}: this is not valid JSON {where}: {problem}") from None
-    except (RecursionError, ValueError):
-        raise FormatError(f"{name}: this JSON is nested too deep or has a number that is too long") from None
-
-
 def parse_json_form(text: str, name: str) -> Binary:
-    root = Place(_loads(text, name), name, "$")
+    root = parse_json(text, name)
     if "commands" in root.need(dict):
         from ttbin.formats.ttlm.json_form import from_json
 

@@ -2,8 +2,10 @@
 
 import base64
 import dataclasses
+import json
 import math
 import typing
+from collections import Counter
 from collections.abc import Mapping
 from enum import Enum
 from functools import cache
@@ -117,6 +119,26 @@ class Place:
         if self.depth > 2 * MAX_NESTING:
             self.fail("this is nested too deep")
         return Place(data, self.file, step, self, self.depth + 1)
+
+
+def parse_json(text: str | bytes, name: str) -> Place:
+    def as_object(entries: list[tuple[str, Json]]) -> dict[str, Json]:
+        if len(found := dict(entries)) < len(entries):
+            [(key, _)] = Counter(key for key, _ in entries).most_common(1)
+            raise FormatError(f'{name}: an object has the key "{key}" twice')
+        return found
+
+    try:
+        return Place(json.loads(text, object_pairs_hook=as_object), name, "$")
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos : error.pos + 24].partition("\n")[0].strip()
+        problem = "it cannot have comments" if found.startswith(("//", "/*", "#")) else error.msg
+        where = f"at `{found}`" if found else "where the line ends"
+        raise FormatError(f"{name}:{error.lineno}:{error.colno}: this is not valid JSON {where}: {problem}") from None
+    except UnicodeDecodeError:
+        raise FormatError(f"{name} is not valid JSON: save it as UTF-8") from None
+    except (RecursionError, ValueError):
+        raise FormatError(f"{name}: this JSON is nested too deep or has a number that is too long") from None
 
 
 @cache

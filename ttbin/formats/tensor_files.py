@@ -31,8 +31,8 @@ _LISTED_NAMES = 8
 def _of_numbers(stored: object) -> Array:
     array = np.asarray(stored)
     if array.dtype == np.dtype("V2"):  # NumPy's formats have no name for bfloat16, and write it as two raw bytes
-        return array.view(BFLOAT16)
-    if array.dtype.kind not in "biuf":
+        array = array.view(BFLOAT16)
+    elif array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype.name}, not real numbers")
     return np.asarray(array, array.dtype.newbyteorder("="))
 

@@ -64,7 +64,8 @@ FORMS = {
     "one line": MODULE.replace("\n  ", " "),
     "old dialect": MODULE.replace("ttcore.", "tt."),
     "a log around it": f"INFO compiling {{ module\n12:00 | dump: {MODULE}Segmentation fault (core dumped)\n",
-    "a CI log": "".join(f"2026-03-01T10:00:00.1234567Z \x1b[0m{line}\n" for line in MODULE.splitlines()),
+    "a CI log": "It fails:\n"
+    + "".join(f"2026-03-01T10:00:00.1234567Z \x1b[0m{line}\n" for line in MODULE.splitlines()),
     "a front end's log": f"INFO| MLIR Module ttir:\n{TTIR}END\nINFO| MLIR Module ttnn:\n{MODULE}END\n",
     "a bug report": f"From\n```mlir\n{TTIR}```\nI get\n```mlir\n{MODULE}```\nThanks!",
     "IR dumps": dump("A", TTIR)
@@ -155,6 +156,7 @@ def test_a_long_call_stack_and_a_lost_location():
             r"m:4:28: .2, 2, 2. is not .* a mesh",
         ),
         ('"ttnn.', '"stablehlo.', "m:6: this is MLIR with stablehlo ops and no ttnn op"),
+        ("\n", "\n[rank0]: ", "m:6: this is a ttnn op, but no line starts with `module`"),
         (MODULE, "Dear diary", "m is not a binary, and as text it has no MLIR `module`"),
     ],
 )

@@ -4,7 +4,7 @@ import re
 from itertools import accumulate
 from typing import NamedTuple
 
-from ttbin.formats.mlir.scanner import MAX_NESTING, SPACE, STRING, Scanner
+from ttbin.formats.mlir.scanner import MAX_NESTING, SPACE, STRING, Scanner, quote
 
 # Aliases that use aliases can double in length with each line, so what is written out has limits.
 MAX_LOCATION_CHARACTERS = 16_384
@@ -32,6 +32,11 @@ def is_location(text: str) -> bool:
         return False
     *inner, last = _depths(text)
     return last == 0 and 0 not in inner
+
+
+def as_location(text: str) -> str:
+    """`text` if it is a location, and otherwise the location of that name."""
+    return text if is_location(text) else f"loc({quote(text)})"
 
 
 def _depths(text: str) -> list[int]:

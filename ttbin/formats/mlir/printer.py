@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.formats.mlir import layouts
-from ttbin.formats.mlir.aliases import is_location
+from ttbin.formats.mlir.aliases import as_location
 from ttbin.formats.mlir.header import header_of
 from ttbin.formats.mlir.parser import parse_module
 from ttbin.formats.mlir.scanner import quote
@@ -103,7 +103,7 @@ class Printer:
 
     def _location(self, location: str) -> str:
         if location not in self._places:
-            text = location if is_location(location) else f"loc({quote(location)})"
+            text = as_location(location)
             if self._aliases:
                 text = f"loc({self.locations.setdefault(text, f'#loc{len(self.locations) + 1}')})"
             self._places[location] = " " + text

@@ -33,7 +33,14 @@ class Section:
 
 def ttnn_sections(text: str, name: str) -> list[Section]:
     """The parts of `text` that hold its programs. Of the dumps of one compilation, that is the last in TTNN."""
-    sections = [section for section in _split(_cleaned(text)) if TOP_LEVEL_OP.search(section.text)]
+    text = _cleaned(text)
+    sections = [section for section in _split(text) if TOP_LEVEL_OP.search(section.text)]
+    if not sections and (op := _TTNN_OP.search(text)):
+        line = 1 + text.count("\n", 0, op.start())
+        raise FormatError(
+            f"{name}:{line}: this is a ttnn op, but no line starts with `module` or `func.func`: copy the whole "
+            "module, and remove what a logger put before each line"
+        )
     if not sections:
         raise FormatError(f"{name} is not a binary, and as text it has no MLIR `module` or `func.func`")
     wanted = [section for section in sections if _TTNN_OP.search(section.text)]
@@ -52,7 +59,7 @@ def _cleaned(text: str) -> str:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    return _TIMESTAMP.sub("", text) if _TIMESTAMP.match(text) else text
+    return _TIMESTAMP.sub("", text) if "Z " in text else text
 
 
 def _split(text: str) -> list[Section]:
