@@ -1,4 +1,4 @@
-"""What scripts written for ttrt rely on: its result file, JUnit, and flags that only a card has use for."""
+"""Verdicts as text that is safe to show and to parse: ttrt's result file and log, and JUnit."""
 
 import json
 import math
@@ -7,31 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ttbin.files import StrPath, atomic_write
+from ttbin.formats.ttrt_flags import IGNORED_FLAGS as IGNORED_FLAGS
 
 Result = dict[str, Any]
 
-# The flags of `ttrt run` that are accepted and change nothing, each with whether it takes a value.
-IGNORED_FLAGS = {
-    "ignore_version": False,
-    "enable_program_cache": False,
-    "enable_perf_trace": False,
-    "blocking_cq": False,
-    "dump_kernels": False,
-    "load_kernels": False,
-    "use_loc_for_kernel_name": False,
-    "disable_eth_dispatch": False,
-    "disable_device_address_validation": False,
-    "disable_swap_binary_operands": False,
-    "disable_read_update_index_for_kv_cache": False,
-    "disable_blackhole_workarounds": False,
-    "dump_device_rate": True,
-    "fabric_config": True,
-    "kernel_source_dir": True,
-    "trace_region_size": True,
-    "memory_log_level": True,
-    "atol_allclose": True,
-    "rtol_allclose": True,
-}
 _JUNIT_TAGS = {"test_error": "failure", "error": "error", "skip": "skipped"}
 
 
