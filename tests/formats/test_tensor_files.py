@@ -145,7 +145,7 @@ UNREADABLE = {
     "complex": (npy(np.ones(2, complex)), "complex128, not real numbers"),
     "cut safetensors": (described("F32", [4], 16)[:-1], "damaged"),
     "float8": (described("F8_E4M3", [4], 4), "F8_E4M3, which no program takes"),
-    "empty but vast": (described("F32", [0, 2**63], 0), "too long"),
+    "empty but vast": (described("F32", [0, 2**63], 0), r"at most 2\^59 elements"),
 }
 
 

@@ -12,7 +12,7 @@ from ttbin.files import StrPath
 from ttbin.formats.flat import map_file
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Golden
-from ttbin.model.tensor import MAX_RANK, DType
+from ttbin.model.tensor import DType, shape_problem
 
 _NAMES = {
     dtype: dtype.upper().replace("FLOAT", "F").replace("UINT", "U").replace("INT", "I")
@@ -21,7 +21,6 @@ _NAMES = {
 }
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 _DEVICE_MARK = "@device"
-_MOST_ELEMENTS = 1 << 59  # NumPy cannot shape even an empty array whose other sizes multiply to more
 
 
 def write_goldens(goldens: Iterable[Golden], stream: BinaryIO) -> None:
@@ -55,8 +54,8 @@ def map_safetensors(path: StrPath) -> dict[str, Dense]:
     for key, kind, shape in described:
         if kind not in _DTYPES:
             raise FormatError(f"{path}: the tensor {key!r} is {kind}, which no program takes")
-        if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > _MOST_ELEMENTS:
-            raise FormatError(f"{path}: the tensor {key!r} has too many dimensions, or too long ones")
+        if misfit := shape_problem(shape):
+            raise FormatError(f"{path}: {key!r}: {misfit}")
         start, end = end, end + math.prod(shape) * _DTYPES[kind].bits // 8
         tensors[key] = Dense(shape, _DTYPES[kind], data[start:end])
     return tensors

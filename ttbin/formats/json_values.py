@@ -17,7 +17,7 @@ from ttbin.formats.mlir.numbers import INTEGERS
 from ttbin.formats.mlir.scanner import MAX_NESTING
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
-from ttbin.model.tensor import MAX_RANK, DType, MemoryConfig, Quantization, ShardSpec, TensorSpec
+from ttbin.model.tensor import DType, MemoryConfig, Quantization, ShardSpec, TensorSpec, shape_problem
 
 Json = Any
 
@@ -167,8 +167,8 @@ def decode(place: Place, kind: Any) -> Any:
     place.allow(*hints)
     required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]
     value = kind(**{name: decode(place.get(name), hints[name]) for name in dict.fromkeys((*place.data, *required))})
-    if isinstance(value, TensorSpec | Dense) and (min(value.shape, default=0) < 0 or len(value.shape) > MAX_RANK):
-        place.fail(f"a shape has at most {MAX_RANK} sizes, and none is negative")
+    if isinstance(value, TensorSpec | Dense | ShardSpec) and (problem := shape_problem(value.shape)):
+        place.fail(problem)
     if isinstance(value, TensorSpec) and min(value.tile or (1,)) < 1:
         place.fail("a tile cannot be empty")
     if isinstance(value, Quantization) and len(value.scales) != len(value.zero_points):

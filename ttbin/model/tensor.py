@@ -10,6 +10,16 @@ from ttbin.model.cores import CoreRangeSet
 Shape = tuple[int, ...]
 TILE = (32, 32)
 MAX_RANK = 64  # of what ttbin reads; it is NumPy's limit too
+MAX_ELEMENTS = 1 << 59  # likewise; sizes of 0 count as 1
+
+
+def shape_problem(shape: Shape) -> str:
+    """Why no tensor can have this shape, or the empty string."""
+    if len(shape) > MAX_RANK:
+        return f"a tensor has at most {MAX_RANK} dimensions"
+    if min(shape, default=0) < 0:
+        return "a tensor's sizes cannot be negative"
+    return "a tensor has at most 2^59 elements" if math.prod(filter(None, shape)) > MAX_ELEMENTS else ""
 
 
 class DType(StrEnum):

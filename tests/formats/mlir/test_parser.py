@@ -155,6 +155,7 @@ def test_a_long_call_stack_and_a_lost_location():
             'attributes {tt.meshes = #tt.meshes<[<"m" = 2x2x2>]>, ',
             r"m:4:28: .2, 2, 2. is not .* a mesh",
         ),
+        ("attributes {", 'attributes {tt.meshes = #tt.meshes<[<"m" = 999x999>]>, ', "more than 65,536 chips"),
         ('"ttnn.', '"stablehlo.', "m:6: this is MLIR with stablehlo ops and no ttnn op"),
         ("\n", "\n[rank0]: ", "m:6: this is a ttnn op, but no line starts with `module`"),
         (MODULE, "Dear diary", "m is not a binary, and as text it has no MLIR `module`"),

@@ -22,6 +22,7 @@ from ttbin.model.tensor import (
     ShardOrientation,
     ShardSpec,
     TensorSpec,
+    shape_problem,
 )
 
 T = TypeVar("T")
@@ -145,7 +146,9 @@ def _shard_spec(parameters: Parameters) -> ShardSpec | None:
         return None
     cores = expect(parameters.get("core_grid"), CoreRangeSet, "a shard's set of cores")
     orientation = _named(parameters.get("orientation", "row_major"), _ORIENTATIONS, "a shard orientation")
-    return ShardSpec(cores, integers(parameters["shard_shape"]), orientation, _distribution(list(parameters.values())))
+    if problem := shape_problem(shape := integers(parameters["shard_shape"])):
+        raise ValueError(problem)
+    return ShardSpec(cores, shape, orientation, _distribution(list(parameters.values())))
 
 
 def _distribution(parts: Sequence[Attribute]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.formats.mlir import layouts
-from ttbin.formats.mlir.parser import parse_module
+from ttbin.formats.mlir.parser import MAX_CHIPS, parse_module
 from ttbin.formats.mlir.spelling import dictionary, identifier
 from ttbin.formats.systems.text import print_system
 from ttbin.model.binary import Binary
@@ -14,7 +14,6 @@ from ttbin.model.program import Module, Op
 from ttbin.model.system import Chip
 from ttbin.model.tensor import TensorSpec
 
-MAX_CHIPS = 65_536
 _HARDWARE_ATTRIBUTES = ("ttcore.system_desc", "ttcore.meshes", "ttcore.device")
 _DEVICE = ("ttcore.device ", '"ttcore.device"', "tt.device ")
 

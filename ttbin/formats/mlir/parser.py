@@ -15,6 +15,8 @@ from ttbin.model.binary import Binary, Origin
 from ttbin.model.program import Module, Program, Value
 from ttbin.model.system import System
 
+MAX_CHIPS = 65_536
+
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
 _REST_OF_LINE = re.compile(rf'(?:[^-"/<(\[{{}}\n]++|{STRING}|->?|/(?!/))*+')
 _TRAILING_LOCATION = re.compile(r" loc\((?:#loc\d*|unknown)\)")
@@ -51,6 +53,8 @@ def _mesh_shape(value: Attribute) -> tuple[int, int] | None:
     *outer, rows, columns = (1, 1, *sizes)
     if min(rows, columns) < 1 or set(outer) - {1}:
         raise ValueError(f"{list(sizes)} is not the shape of a mesh, which has rows and columns")
+    if rows * columns > MAX_CHIPS:
+        raise ValueError(f"a mesh of {rows}x{columns} has more than {MAX_CHIPS:,} chips")
     return (rows, columns) if sizes else None
 
 

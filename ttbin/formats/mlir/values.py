@@ -12,7 +12,7 @@ from ttbin.formats.mlir.aliases import Aliases
 from ttbin.formats.mlir.numbers import parse_number
 from ttbin.formats.mlir.scanner import STRING, WORD, Backtrack, Scanner, unquote
 from ttbin.model.attributes import Attribute, Dense, Record
-from ttbin.model.tensor import MAX_RANK, DType, MemoryConfig, Quantization, TensorSpec
+from ttbin.model.tensor import DType, MemoryConfig, Quantization, TensorSpec, shape_problem
 
 T = TypeVar("T")
 Type = TensorSpec | str
@@ -127,8 +127,8 @@ class ValueParser(Scanner):
         shape = tuple(map(int, self.need(_SIZES, "a shape")[0].replace("x", " ").split()))
         if self.at(("?", "*")):
             self.fail("a tensor's shape must be static", kind=UnsupportedError)
-        if len(shape) > MAX_RANK:
-            self.fail(f"a tensor has at most {MAX_RANK} dimensions")
+        if problem := shape_problem(shape):
+            self.fail(problem)
         dtype, tile, quantization = self._element()
         encoding = None
         while self.accept(","):
