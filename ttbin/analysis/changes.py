@@ -1,12 +1,13 @@
-"""A difference between two binaries, and when two attribute values are the same."""
+"""A difference between two binaries, and how their attributes and systems are compared."""
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from ttbin.analysis.wording import describe
 from ttbin.model.attributes import Attribute, Dense, Record
+from ttbin.model.system import Chip, System
 
 Kind = Literal["added", "removed", "changed"]
 
@@ -50,3 +51,20 @@ def _same(a: Attribute, b: Attribute) -> bool:
         return (math.isnan(a) and math.isnan(b)) or (a == b and math.copysign(1, a) == math.copysign(1, b))
     # An empty list is how some compilers write an attribute that others leave out.
     return a == b or (a in (None, ()) and b in (None, ()))
+
+
+def system_differences(a: System, b: System) -> list[tuple[str, str, str]]:
+    """Each field that both descriptors state and that differs, with its two values."""
+    if len(a.chips) != len(b.chips):
+        found = {"number of chips": (str(len(a.chips)), str(len(b.chips)))}
+    else:
+        found = _differing(replace(a, chips=()), replace(b, chips=()))
+    for ours, theirs in zip(a.chips, b.chips, strict=False):
+        found |= {name: values for name, values in _differing(ours, theirs).items() if name not in found}
+    return [(name, *values) for name, values in found.items()]
+
+
+def _differing(a: Chip | System, b: Chip | System) -> dict[str, tuple[str, str]]:
+    pairs = {field.name: (getattr(a, field.name), getattr(b, field.name)) for field in fields(a)}
+    stated = {name: pair for name, pair in pairs.items() if not any(value in (0, (), (0, 0)) for value in pair)}
+    return {name: (describe(x), describe(y)) for name, (x, y) in stated.items() if x != y}

@@ -8,10 +8,11 @@ from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import dropwhile
 
+from ttbin.analysis.changes import system_differences
 from ttbin.analysis.layout_checks import attribute_problems, type_problems
 from ttbin.analysis.payload_checks import against_outline, against_text
 from ttbin.analysis.problems import Problem, Report
-from ttbin.analysis.wording import describe_op, describe_type, system_differences
+from ttbin.analysis.wording import describe_op, describe_type
 from ttbin.files import StrPath
 from ttbin.formats.flat import map_file
 from ttbin.formats.loading import load_bytes

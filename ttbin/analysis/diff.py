@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
-from ttbin.analysis.changes import Change, Kind, same_constant
+from ttbin.analysis.changes import Change, Kind, same_constant, system_differences
 from ttbin.analysis.program_diff import ProgramPair
-from ttbin.analysis.wording import describe, plain_attributes, system_differences
+from ttbin.analysis.wording import describe, plain_attributes
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op

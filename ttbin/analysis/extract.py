@@ -18,7 +18,7 @@ from ttbin.ops.call import Call
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.goldens import op_key
 from ttbin.runtime.lowering import Observer, Slots
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.report import Report
 from ttbin.runtime.session import Session, Tensors
 from ttbin.runtime.watching import Selectors, Site, select, sites
@@ -175,9 +175,7 @@ def _binary_of(cut: _Cut, session: Session) -> tuple[Binary, list[Value]]:
 
 
 def _golden(key: str, tensor: Output | Mapping[int, Array]) -> Iterator[Golden]:
-    shards = (
-        tensor if isinstance(tensor, Mapping) else dict(enumerate(tensor if isinstance(tensor, list) else [tensor]))
-    )
+    shards = tensor if isinstance(tensor, Mapping) else dict(enumerate(shards_of(tensor)))
     for device, array in shards.items():
         yield Golden(key, device, Dense.of(array))
 

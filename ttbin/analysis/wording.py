@@ -1,13 +1,11 @@
 """Short descriptions of types, attributes and ops, for listings, differences and problems."""
 
 import zlib
-from dataclasses import fields, replace
 from functools import lru_cache
 
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.program import FUNCTION_ATTRIBUTES, Op, Program
-from ttbin.model.system import Chip, System
 from ttbin.model.tensor import TILE, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec, TensorSpec
 
 
@@ -72,20 +70,3 @@ def describe_op(op: Op, program: Program) -> str:
     operands = [*(f"@{name}" for name in op.callees), *map(program.name_of, op.operands)]
     results = ", ".join(map(program.name_of, op.results))
     return f"{results}{results and ' = '}{op.name}({', '.join(operands)})"
-
-
-def system_differences(a: System, b: System) -> list[tuple[str, str, str]]:
-    """Each field that both descriptors state and that differs, with its two values."""
-    if len(a.chips) != len(b.chips):
-        found = {"number of chips": (str(len(a.chips)), str(len(b.chips)))}
-    else:
-        found = _differing(replace(a, chips=()), replace(b, chips=()))
-    for ours, theirs in zip(a.chips, b.chips, strict=False):
-        found |= {name: values for name, values in _differing(ours, theirs).items() if name not in found}
-    return [(name, *values) for name, values in found.items()]
-
-
-def _differing(a: Chip | System, b: Chip | System) -> dict[str, tuple[str, str]]:
-    pairs = {field.name: (getattr(a, field.name), getattr(b, field.name)) for field in fields(a)}
-    stated = {name: pair for name, pair in pairs.items() if not any(value in (0, (), (0, 0)) for value in pair)}
-    return {name: (describe(x), describe(y)) for name, (x, y) in stated.items() if x != y}

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import ttbin
 from ttbin.cli import commands
 from ttbin.cli.lines import flow
+from ttbin.errors import did_you_mean
 
 GROUPS = {
     "look at a file": ("read", "check", "diff"),
@@ -65,7 +66,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         raise ttbin.Error(_with_advice(str(error), parser, others)) from None
     if unknown:
         word, flags = unknown[0], [flag for action in parser._actions for flag in action.option_strings]
-        guess = _guess(word.partition("=")[0], flags)
+        guess = did_you_mean(word.partition("=")[0], flags)
         parser.error(f"there is no option {word}{guess}" if word.startswith("-") else f"did not expect {word}")
     return arguments
 
@@ -81,13 +82,7 @@ def _not_a_command(word: str) -> str:
     if os.path.exists(word) and word[0] != "-":  # noqa: PTH110 (it never raises)
         return f"a command comes first, as in `ttbin read {word}`"
     problem = f"a command comes before {word}" if word.startswith("-") else f"there is no command {word}"
-    return f"{problem}{_guess(word, COMMANDS)}\n  `ttbin --help` lists the commands"
-
-
-def _guess(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    return "".join(f"; did you mean {match}?" for match in get_close_matches(word.lower(), known, 1, 0.65))
+    return f"{problem}{did_you_mean(word, COMMANDS)}\n  `ttbin --help` lists the commands"
 
 
 def main_parser() -> argparse.ArgumentParser:

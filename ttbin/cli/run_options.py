@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from ttbin.cli.flags import CPU_LIBRARY, program_index, share
-from ttbin.formats.results import IGNORED_FLAGS
+from ttbin.formats.ttrt_flags import IGNORED_FLAGS
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -24,6 +24,7 @@ from ttbin.model.binary import Binary
 from ttbin.runtime.capacity import chip_for
 from ttbin.runtime.inputs import Shards
 from ttbin.runtime.placement import place
+from ttbin.runtime.plan import shards_of
 from ttbin.runtime.report import name_site
 from ttbin.runtime.runner import run_watched
 from ttbin.runtime.session import Session
@@ -85,7 +86,7 @@ def _checksum(arrays: Iterable[Array]) -> str:
 
 
 def _fingerprint(executed: Executed) -> Entry:
-    arrays = [shard for each in executed.results for shard in (each if isinstance(each, list) else [each])]
+    arrays = [shard for each in executed.results for shard in shards_of(each)]
     first = arrays[0].ravel()
     # Steps of the golden ratio fall into no rhythm of rows or columns.
     places = (np.arange(1, _SAMPLED + 1) * (math.sqrt(5) - 1) / 2 % 1 * first.size).astype(int)[: first.size]

@@ -21,7 +21,7 @@ from ttbin.model.program import Op
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.comparison import Comparison, compare
 from ttbin.runtime.inputs import Shards
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.session import Session, Tensors
 from ttbin.runtime.watching import Selectors, Site, select, sites
 
@@ -108,7 +108,7 @@ def _float_error(outputs: Sequence[Output], references: Sequence[Output]) -> flo
     errors = [0.0]
     for sides in zip(outputs, references, strict=True):
         tally = Tally()
-        for got, want in zip(*(side if isinstance(side, list) else [side] for side in sides), strict=True):
+        for got, want in zip(*map(shards_of, sides), strict=True):
             if want.dtype.kind == "f":
                 tally.add(got, want)
         distance = tally.distance()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ttbin.runtime.comparison import Tolerance
 from ttbin.tensors.dtypes import BFLOAT16, Array
 
 # Masks are -1e4 (-9984 in bfloat16), -1e9 or lower. Left in, they would drown every other value.
@@ -26,7 +27,7 @@ class Distance:
 
     def is_under(self, least_pcc: float) -> bool:
         """Correlation is blind to scale and shift, so the error may not pass what noise gives at that PCC either."""
-        most_error = math.sqrt(2 * (1 - least_pcc))
+        most_error = Tolerance(least_pcc).noise
         return bool(self.broken) or self.error > most_error or (self.pcc is not None and self.pcc < least_pcc)
 
 

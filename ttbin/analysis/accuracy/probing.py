@@ -14,7 +14,8 @@ from ttbin.runtime.watching import Site
 from ttbin.tensors.dtypes import Array
 from ttbin.tensors.rounding import Rounding
 
-_REPORTING = ("ttnn.dump_tensor", "debug.dump", "debug.print")  # the device's run has done that already
+# The device's run has written their files and messages already.
+_REPORTING = ("ttnn.dump_tensor", "debug.dump", "debug.print", "debug.breakpoint", "debug.memory_snapshot")
 
 
 class Probe(Observer):

@@ -1,12 +1,11 @@
 """A convolution as flat keywords, checked and turned into what the footprint takes."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
 
-from ttbin.errors import Error
+from ttbin.errors import Error, did_you_mean
 from ttbin.formats.systems import system_named
 from ttbin.model.system import Chip
 from ttbin.model.tensor import TILE, BufferType, DType, MemoryConfig, MemoryLayout, TensorSpec
@@ -73,8 +72,7 @@ class ConvParams(ConvSettings):
     def checked(cls, params: Mapping[str, object]) -> "ConvParams":
         kinds = {field.name: field.type for field in fields(cls)}
         for name in params.keys() - kinds.keys():
-            hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, kinds, 1))
-            raise Error(f"a convolution has no parameter {name}{hint}")
+            raise Error(f"a convolution has no parameter {name}{did_you_mean(name, kinds)}")
         if missing := [name for name in kinds if name not in params and not hasattr(cls, name)]:
             raise Error(f"a convolution needs {', '.join(missing)}")
         return cls(**{name: _checked(name, value, kinds[name]) for name, value in params.items()})

@@ -15,7 +15,7 @@ from ttbin.runtime.placement import L1_SMALL_SIZE, Allocation, Overflow, Placeme
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class OpPlace:
     program: str
     index: int  # among that program's ops
     op: str
@@ -28,7 +28,7 @@ class LiveTensor:
     type: str
     bytes_per_bank: int
     address: int
-    made_by: Site | None
+    made_by: OpPlace | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class RegionUse:
     peak: int  # for L1: tensors, and the CBs of the program that is running
     headroom: int  # negative for an overflow
     exact: bool
-    at: Site | None  # None if the inputs alone make the peak
+    at: OpPlace | None  # None if the inputs alone make the peak
     launch: str
     cbs: tuple[CB, ...]
     live: tuple[LiveTensor, ...]  # largest first
@@ -51,12 +51,12 @@ class Failure:
     message: str
     shortfall: int
     exact: bool
-    at: Site | None
+    at: OpPlace | None
 
 
 @dataclass(frozen=True, slots=True)
 class OpUse:
-    at: Site
+    at: OpPlace
     dram: int
     l1: int
     l1_small: int
@@ -124,8 +124,10 @@ class _Describer:
         self._programs = {program.name: program for program in binary.programs}
         self._indices = {id(op): index for program in binary.programs for index, op in enumerate(program.ops)}
 
-    def site(self, step: Step) -> Site:
-        return Site(step.scope.function, self._indices[id(step.op)], step.op.name, describe_location(step.op.location))
+    def site(self, step: Step) -> OpPlace:
+        return OpPlace(
+            step.scope.function, self._indices[id(step.op)], step.op.name, describe_location(step.op.location)
+        )
 
     def op(self, step: Step) -> OpUse:
         cb_bytes = max((launch.cb_bytes for launch in step.launches), default=0)

@@ -50,6 +50,7 @@ def content_of(timing: Timing) -> dict[str, Any]:
     numbers = {node: number for number, node in enumerate(nodes)}
     positions = {id(op): index for program in timing.binary.programs for index, op in enumerate(program.ops)}
     steps = dict(zip(timing.ops, placement.steps, strict=True))
+    inputs = dict(zip(timing.program.inputs, placement.inputs, strict=True))
     overflows = {overflow.step: str(overflow.error) for overflow in reversed(placement.overflows)}
     types = _Table[TensorSpec | str](_tensor, lambda kind: kind)
     launches = _Table[TimedOp](_launches, lambda op: id(op.launches))
@@ -70,7 +71,7 @@ def content_of(timing: Timing) -> dict[str, Any]:
             fields["number"] = _text(f"op {positions[id(node.op.op)]} of {node.op.function}")
             fields["overflow"] = overflows.get(step, "")
         elif node.kind == "input":
-            fields["buffers"] = [_buffer(placement.inputs[node.values[0].id])]
+            fields["buffers"] = [_buffer(inputs[node.values[0]])]
         return fields
 
     drawn = {node.op: numbers[node] for node in nodes if node.kind == "op"}

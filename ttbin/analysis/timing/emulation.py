@@ -12,7 +12,7 @@ from ttbin.model.tensor import TensorSpec
 # Within these, compiling the kernels and running them takes about a second.
 _FEW_LAUNCHES = 24
 _FEW_ELEMENTS = 2_000_000
-_WITH_EFFECTS = ("ttnn.load_tensor", "ttnn.dump_tensor", "ttnn.print", "ttnn.breakpoint", "debug.")
+_WITH_EFFECTS = ("ttnn.load_tensor", "ttnn.dump_tensor", "debug.")
 
 
 class EmulatorTime(NamedTuple):

@@ -57,7 +57,7 @@ class Timing:
 
     @property
     def program_index(self) -> int:
-        return next(index for index, program in enumerate(self.binary.programs) if program is self.program)
+        return [program.name for program in self.binary.programs].index(self.program.name)
 
     @property
     def steady(self) -> Iterator[TimedOp]:

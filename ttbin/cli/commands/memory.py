@@ -12,7 +12,7 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 
-from ttbin.analysis.memory.report import LiveTensor, MemoryReport, RegionUse, Site, memory_report
+from ttbin.analysis.memory.report import LiveTensor, MemoryReport, OpPlace, RegionUse, memory_report
 from ttbin.cli.flags import share
 from ttbin.cli.lines import bold, counted, flow, more, styled, table, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
@@ -53,7 +53,7 @@ def _mark(exact: bool) -> str:
     return "exact" if exact else "estimated"
 
 
-def _where(site: Site | None) -> list[str]:
+def _where(site: OpPlace | None) -> list[str]:
     return [f"{site.op}, op {site.index} of {site.program}", site.location] if site else ["the upload of the inputs"]
 
 

@@ -26,7 +26,6 @@ from ttbin.formats.beside import Beside
 from ttbin.formats.results import Result
 
 _MOST_LISTED = 20
-_TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz", ".tensorbin")
 _MARKS = {"passed": ("PASS", "green"), "failed": ("FAIL", "red"), "error": ("ERROR", "red"), "ran": ("RAN", "dim")}
 Summary = dict[str, Any]
 
@@ -37,9 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from ttbin.formats import tensor_files
+
     options = {name: value for name, value in vars(arguments).items() if name not in ("paths", "json", "execute")}
     first, *others = arguments.paths
-    if tensors := [path for path in arguments.paths if path.lower().endswith(_TENSOR_SUFFIXES)]:
+    if tensors := [path for path in arguments.paths if path.lower().endswith(tensor_files.SUFFIXES)]:
         raise Error(f"{tensors[0]} holds tensors: give it after --inputs or --expect")
     needs_a_child = arguments.scheduler is not None or arguments.timeout is not None
     if others or os.path.isdir(first) or needs_a_child:  # noqa: PTH112 (it never raises)
