@@ -32,7 +32,7 @@ _OTHER_KINDS = {
     rb"\x93NUMPY": "a NumPy array",
     rb'.{4}\0{4}\{"': "a safetensors file",
     rb"ML\xefR": "MLIR bytecode: print it as text with ttmlir-opt",
-    rb"\xff\xfe.\0|\xfe\xff\0": "UTF-16 text: save it as UTF-8",
+    rb"\xff\xfe.\0|\xfe\xff\0|\0?(?:[ -~\s]\0){8}": "UTF-16 text: save it as UTF-8",
     rb"version https://git-lfs": "a Git LFS pointer: fetch the file with `git lfs pull`",
 }
 

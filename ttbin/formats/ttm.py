@@ -9,12 +9,12 @@ from typing import Any
 
 from ttbin.formats.flat import Table
 from ttbin.formats.ttnn.container import Container
-from ttbin.formats.wire_names import keyword, read_dtype
+from ttbin.formats.wire_names import checked_shape, keyword, read_dtype
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.binary import Binary
 from ttbin.model.cores import CoreCoord, CoreRange
 from ttbin.model.program import Op, Program, Value
-from ttbin.model.tensor import MAX_RANK, BufferType, DType, MemoryConfig, MemoryLayout, TensorSpec
+from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, TensorSpec
 
 Fields = Mapping[str, Any]
 
@@ -103,9 +103,7 @@ class _ProgramReader:
         """The facts have moved between three tables over time."""
         layout = desc.get("layout", {})
         facts = {**layout.get("memory_desc", {}), **desc.get("buffer_detail", {}), **desc}
-        shape = tuple(facts.get("shape", ()))
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
-            raise self._root.damaged("a buffer has an impossible shape")
+        shape = checked_shape(self._root, facts.get("shape", ()))
         tile = tuple(facts.get("element_shape", facts.get("tile_shape", {})).values())
         place = str(facts.get("buffer_type", facts.get("memory_space"))).removeprefix("Device")
         spread = str(facts.get("buffer_config_type", facts.get("memory_layout")))

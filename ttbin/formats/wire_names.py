@@ -1,12 +1,13 @@
 """The model's enums, shapes and cores, as the fields of upstream's schemas hold them."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 
 from ttbin.formats.flat import Table
 from ttbin.formats.flat.schema import Scalar, TableType, Unwritable
 from ttbin.model.cores import CoreCoord
-from ttbin.model.tensor import MAX_RANK, DType
+from ttbin.model.tensor import DType, Shape, shape_problem
 
 DTYPES = {
     "Float32": DType.FLOAT32,
@@ -77,10 +78,14 @@ def read_keyword(table: Table, field: str) -> str:
     return keyword(name)
 
 
-def read_shape(table: Table, field: str = "shape") -> tuple[int, ...]:
-    if table.count(field) > MAX_RANK or min(shape := table.get(field, ()), default=0) < 0:
-        raise table.damaged(f"a {table.kind} has a negative size, or more than {MAX_RANK} dimensions")
-    return tuple(shape)
+def read_shape(table: Table, field: str = "shape") -> Shape:
+    return checked_shape(table, table.get(field, ()))
+
+
+def checked_shape(table: Table, sizes: Iterable[int]) -> Shape:
+    if problem := shape_problem(shape := tuple(sizes)):
+        raise table.damaged(problem)
+    return shape
 
 
 def read_dtype(table: Table, name: str | int) -> DType:

@@ -146,7 +146,8 @@ def test_minus_zero_is_not_taken_for_the_default():
         ({"real": 1e39}, "Node.real cannot hold 1e"),
         ({"colour": "Blue"}, "Node.colour cannot hold 'Blue'"),
         ({"numbers": "12"}, "Node.numbers cannot hold '12'"),
-        ({"choice_type": "Twig", "choice": {}}, "Node.choice cannot hold 'Twig'"),
+        ({"choice_type": "Twig", "choice": {}}, "Node.choice_type is 'Twig', not one of Leaf, Other"),
+        ({"choice": {}}, "Node.choice_type is None"),
         ({"children": [{"height": 1}]}, "Node.height does not exist"),
     ],
 )

@@ -104,7 +104,8 @@ def test_an_op_with_no_mapping_sends_the_reader_to_the_text(tree):
     [
         ("LinearOp", lambda op: op.pop("b"), "a LinearOp has no b"),
         ("LinearOp", lambda op: op["a"].update(global_id=999), "value 999 is used, but nothing before defines it"),
-        ("LinearOp", lambda op: op["out"]["desc"].update(shape=[-1]), "negative size"),
+        ("LinearOp", lambda op: op["out"]["desc"].update(shape=[-1]), "cannot be negative"),
+        ("LinearOp", lambda op: op["out"]["desc"].update(shape=[999_999_999] * 60), "at most 2.59 elements"),
         ("LinearOp", lambda op: op["compute_config"].update(math_fidelity=9), "math_fidelity has the unknown value 9"),
         ("EltwiseUnaryOp", lambda op: op.update(type=99), "EltwiseUnaryOp.type has the unknown value 99"),
         ("LoadCachedOp", lambda op: op.update(program_idx=77), "runs program 77"),

@@ -126,6 +126,8 @@ class Builder:
             content = _inline(kind, value)
             return {} if default is not None and content == _inline(kind, default) else {slot: (kind.align, content)}
         if isinstance(kind, Union):
+            if not isinstance(member, str) or not (member in kind.tags or member in kind.names):
+                raise Unwritable(f"{table.name}.{name}_type is {member!r:.60}, not one of {', '.join(kind.names)}")
             tag = kind.tag_named(member)
             return {slot - 1: (1, bytes([tag])), slot: (4, self.place(kind.member(tag), value))}
         if isinstance(kind, Vector) and isinstance(union := kind.element, Union):

@@ -46,8 +46,6 @@ def _values(data: memoryview, header: Header, shard: Shard, name: str) -> Array:
             f"{name} is damaged: the shard at {shard.coordinate} has {shard.size:,} bytes, "
             f"and {spec} with the alignment {list(header.alignment)} takes {paging(stored).size:,}"
         )
-    if math.prod(filter(None, spec.shape)) >= 1 << 60:
-        raise FormatError(f"{name} is damaged: no array has the shape {list(spec.shape)}")
     if not shard.size:
         return np.empty(spec.shape, numpy_dtype(spec.dtype))
     matrix = from_pages(np.frombuffer(data, np.uint8, shard.size, shard.offset), stored)
