@@ -347,6 +347,17 @@ def test_a_file_cannot_choose_a_script_to_run(tmp_path, path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_kernel_file_may_have_other_line_ends_and_a_bom(tmp_path, line_end):
+    source = "import math\ndef kernel_main(k):\n    raise ValueError(math.pi)\n"
+    (tmp_path / "loopback_dram_copy.py").write_text(source, "utf-8-sig", newline=line_end)
+    with metal.open_device(kernel_path=tmp_path) as device:
+        program = device.create_program()
+        program.create_kernel(LOOPBACK, CORE, metal.reader_config())
+        with pytest.raises(metal.KernelError, match=r"ValueError: 3\.14"):
+            device.command_queue().enqueue_program(program)
+
+
 def test_a_deadlock_says_who_waits_on_which_cb(device):
     with pytest.raises(metal.DeadlockError) as caught:
         through(device, SFPU, normal(8 * 1024), metal.ComputeConfig(compile_args=(3, 1)))

@@ -12,7 +12,7 @@ from ttbin.files import StrPath
 from ttbin.metal.stock import STOCK, Stock
 
 KernelFunction = Callable[[Any], None]
-_DEFINES_A_KERNEL = re.compile(rb"^def kernel_main\(", re.MULTILINE)
+_DEFINES_A_KERNEL = re.compile(r"^def kernel_main\(", re.MULTILINE)
 _LONGEST_PATH = 32  # parts
 
 
@@ -69,9 +69,9 @@ class Library:
         return self._modules[file]
 
 
-def _source(file: Path) -> bytes:
+def _source(file: Path) -> str:
     try:
-        return file.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        return file.read_text("utf-8-sig", "replace")
     except OSError as error:
         raise Error(f"cannot read {file}: {error.strerror}") from error
 
