@@ -224,7 +224,7 @@ def test_the_bytes_in_memory_are_the_chips(captured):
     [
         ("ttnn.frobnicate", {}, "does not support\n  ttnn.frobnicate"),
         ("ttnn.neg", {"TTBIN_ATTRIBUTES": '{"twist": 1}'}, "with the attribute twist"),
-        ("ttnn.neg", {"TTBIN_ATTRIBUTES": "{"}, "is not JSON"),
+        ("ttnn.neg", {"TTBIN_ATTRIBUTES": "{"}, "TTBIN_ATTRIBUTES.*not valid JSON"),
         ("ttnn.neg", {"TTBIN_OUT0": '{"shape":[4000,4000],"dtype":"float32"}'}, "must be allocated buffers of"),
         ("func.call", {"TTBIN_ATTRIBUTES": '{"callee": "f"}'}, "call no function"),
         ("debug.print", {"TTBIN_ATTRIBUTES": '{"message": "hello"}'}, "does more than compute"),

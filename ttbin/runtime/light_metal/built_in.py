@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ttbin.errors import Error, FormatError
-from ttbin.formats.json_values import Place, decode, decode_attributes, encode, encode_attributes
+from ttbin.formats.json_values import Place, decode, decode_attributes, encode, encode_attributes, parse_json
 from ttbin.metal.tiles import require_tile
 from ttbin.model.commands import BUILT_IN, NUMERICS, Data
 from ttbin.model.metal import BufferConfig
@@ -67,7 +67,7 @@ class BuiltIn:
             ]
 
         def place(name: str, default: str) -> Place:
-            return _place(defines.get(f"TTBIN_{name}", default), f"TTBIN_{name}")
+            return parse_json(defines.get(f"TTBIN_{name}", default), f"the define TTBIN_{name}")
 
         operands = types("IN")
         values = [Value(id, kind) for id, kind in enumerate([*operands, *types("OUT")])]
@@ -86,13 +86,6 @@ def _type_text(kind: TensorSpec | str) -> str:
     return _json(encode(kind))
 
 
-def _place(text: str, define: str) -> Place:
-    try:
-        return Place(json.loads(text), f"the define {define}", "$")
-    except (ValueError, RecursionError):
-        raise FormatError(f"the define {define} is not JSON") from None
-
-
 def _sane(shape: Shape) -> Shape:
     if len(shape) > _MAX_RANK or not all(0 <= size < 1 << 32 for size in shape):
         raise FormatError(f"no tensor has the shape {list(shape)!s:.80}")
@@ -101,7 +94,7 @@ def _sane(shape: Shape) -> Shape:
 
 @lru_cache(maxsize=4096)
 def _type(text: str) -> TensorSpec | str:
-    kind: TensorSpec | str = decode(_place(text, "of a type"), TensorSpec | str)
+    kind: TensorSpec | str = decode(parse_json(text, "the define of a type"), TensorSpec | str)
     if not isinstance(kind, str):
         _sane(kind.shape)
         if kind.tile:
