@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ttbin.errors import Error
 from ttbin.files import StrPath
-from ttbin.formats.results import IGNORED_FLAGS
+from ttbin.formats.ttrt_flags import IGNORED_FLAGS
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.placement import L1_SMALL_SIZE
 from ttbin.runtime.splitting import Rules
