@@ -86,6 +86,12 @@ def test_a_name_like_the_heading_of_a_dump_is_only_a_name():
     assert main.input_attributes[0] == {"ttir.name": "// -----// IR Dump"}
 
 
+@pytest.mark.parametrize("between", ["\n", "\n    ", " ", "\n  // next\n  ", "\nINFO next\n  "])
+def test_functions_with_no_module_around_them_are_all_read(between):
+    text = between.join(f"func.func @{name}() {{\n  return\n}}" for name in "abc")
+    assert [program.name for program in parse(text).programs] == ["a", "b", "c"]
+
+
 def test_the_dump_that_was_read_is_named():
     assert parse(dump("Lower", MODULE)).origin.note == "IR Dump After Lower, from line 1"
 

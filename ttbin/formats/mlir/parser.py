@@ -8,7 +8,7 @@ from ttbin.formats.mlir import dialect
 from ttbin.formats.mlir.aliases import allowance_for
 from ttbin.formats.mlir.functions import Body, FunctionParser, Signature, canonical_name
 from ttbin.formats.mlir.scanner import STRING
-from ttbin.formats.mlir.sections import TOP_LEVEL_OP, Section, ttnn_sections
+from ttbin.formats.mlir.sections import AT_TOP_LEVEL_OP, TOP_LEVEL_OP, Section, ttnn_sections
 from ttbin.formats.systems.text import parse_system
 from ttbin.model.attributes import Attribute, Record
 from ttbin.model.binary import Binary, Origin
@@ -71,7 +71,7 @@ class _ModuleParser(FunctionParser):
         self._mesh_shape: tuple[int, int] | None = None
 
     def parse(self) -> Binary:
-        while start := TOP_LEVEL_OP.search(self.text, self.position):
+        while start := self.match(AT_TOP_LEVEL_OP) or TOP_LEVEL_OP.search(self.text, self.position):
             self.position = start.end()
             self._member()
         called = {name for program in self._programs.values() for name in program.callees}

@@ -8,7 +8,8 @@ from ttbin.errors import FormatError
 
 # What lies between top-level ops is aliases, which are read when they are used, comments, or a log's other lines.
 _MODULE = r'(?:builtin\.)?module\s*+(?:[@{]|attributes\b)|"builtin\.module"\('
-TOP_LEVEL_OP = re.compile(rf'^[ \t\xa0]*+(?={_MODULE}|"?func\.func\b)', re.MULTILINE)
+AT_TOP_LEVEL_OP = re.compile(rf'(?={_MODULE}|"?func\.func\b)')
+TOP_LEVEL_OP = re.compile(rf"^[ \t\xa0]*+{AT_TOP_LEVEL_OP.pattern}", re.MULTILINE)
 _STARTS_MODULE = re.compile(_MODULE)
 # One pattern each, because a search for a fixed start is ten times as fast as one for a choice.
 _DIVIDERS = (
