@@ -103,3 +103,17 @@ def test_the_command(cli, tmp_path):
     assert (about["ops"], len(about["inputs"]), about["outputs"][0]["golden"]) == (2, 3, "reference")
     assert [cli("run", small, "--pcc", pcc).code for pcc in (0.99, 0.9999)] == [0, 42]
     assert "also an input" in cli("extract", model, "--ops", 1, "-o", model).err
+
+
+def test_a_composite_takes_its_decomposition_along(tmp_path):
+    (tmp_path / "m.mlir").write_text("""module {
+        func.func private @square(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = "ttnn.multiply"(%x, %x) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }
+        func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = "ttcore.composite"(%x) <{decomposition = @square}> : (tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }}""")
+    small = ttbin.extract(tmp_path / "m.mlir", "0", [np.array([2, 3], np.float32)])
+    assert ttbin.run(small.binary)[0].tolist() == [4, 9]

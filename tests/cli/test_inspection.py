@@ -199,3 +199,14 @@ def test_a_cpu_library_is_listed_and_saved(cli, shared, folder):
 def test_a_fused_activation_is_listed_without_the_other_attributes(cli):
     listing = cli("read", ROOT / "docs/tutorial/model.ttnn", "--ops").out
     assert "rsqrt" in listing and "force=" not in listing
+
+
+def test_so_is_one_inside_a_config(cli, tmp_path):
+    config = "#ttnn.conv2d_config<activation = <op_type = relu6>, deallocate_activation = true>"
+    (tmp_path / "m.mlir").write_text(f"""
+        func.func @f(%x: tensor<2xf32>) {{
+          %0 = "ttnn.conv2d"(%x) <{{conv2d_config = {config}}}> : (tensor<2xf32>) -> tensor<2xf32>
+          return
+        }}""")
+    listing = cli("read", tmp_path / "m.mlir", "--ops").out
+    assert "relu6" in listing and "deallocate" not in listing

@@ -34,3 +34,10 @@ def test_a_bad_record_is_explained(tmp_path, content, message):
 def test_a_binary_whose_name_leaves_no_room_for_goldens(tmp_path):
     beside = Beside.of(tmp_path / f"{'m' * 250}.ttnn")
     assert (beside.has_tensors, beside.read_record()) == (False, {})
+
+
+@pytest.mark.parametrize("key", ["option", "Options"])
+def test_misspelt_options_are_not_passed_over(tmp_path, key):
+    (tmp_path / "m.golden.json").write_text(f'{{"{key}": {{"pcc": 0.9999}}}}')
+    with pytest.raises(ttbin.Error, match=rf"m.golden.json.*{key}.*did you mean options"):
+        Beside.of(tmp_path / "m.ttnn").read_record()

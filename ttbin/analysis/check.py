@@ -28,7 +28,7 @@ from ttbin.model.tensor import TensorSpec
 
 def check(binary: Binary, system: System | None = None) -> Report:
     """Check the programs, and that they were compiled for `system` if one is given."""
-    checks = dict(_CHECKS.get(binary.origin.format if binary.origin else "mlir", {}))
+    checks = dict(_CHECKS.get(binary.origin.format or "mlir", {}))
     if system and binary.system:
         checks["system"] = partial(_against_system, system)
     binary = replace(binary, system=binary.system or system)
@@ -40,7 +40,7 @@ def check_file(path: StrPath, system: System | None = None) -> Report:
     data = map_file(path)
     binary = load_bytes(data, os.fspath(path))
     report = check(binary, system)
-    if not (binary.origin and binary.origin.format == "ttnn" and binary.text):
+    if not (binary.origin.format == "ttnn" and binary.text):
         return report
     is_decoded = binary.origin.read_from == "payload"
     name, compare = ("payload", against_text) if is_decoded else ("payload's op names", against_outline)

@@ -11,7 +11,7 @@ from ttbin.analysis.opening import open_session, planned
 from ttbin.errors import Error
 from ttbin.files import StrPath
 from ttbin.model.attributes import Dense
-from ttbin.model.binary import Binary, Golden
+from ttbin.model.binary import Binary, Golden, Origin
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import TensorSpec
 from ttbin.ops.call import Call
@@ -162,13 +162,13 @@ def _binary_of(cut: _Cut, session: Session) -> tuple[Binary, list[Value]]:
             raise Error(f"{binary.name}: the ops need the {value.type} {function.name_of(value)}; include its maker")
     for op in cut.ops:
         draft.copy(op)
-    ports = {value.id: attributes for value, attributes in function.ports("input")}
-    kinds = [ports.get(value.id, {}).get("ttcore.argument_type", "input") for value in cut.inputs]
+    declared = dict(zip(function.inputs, function.input_kinds, strict=True))
+    kinds = [declared.get(value, "input") for value in cut.inputs]
     empty = replace(session.program, outputs=tuple(outputs), output_attributes=(), input_locations=())
     program = replace(draft.finished(empty), input_attributes=tuple({"ttcore.argument_type": each} for each in kinds))
     called = reachable(binary, program.callees)
     programs = (program, *(replace(each, private=True) for each in binary.programs if each.name in called))
-    small = replace(binary, name=f"ops of {binary.name}", programs=programs, text=b"", goldens=(), origin=None)
+    small = replace(binary, name=f"ops of {binary.name}", programs=programs, text=b"", goldens=(), origin=Origin())
     if not any(op.is_cpu_call for each in programs for op in each.ops):
         small = replace(small, cpu_libraries={}, module=replace(small.module, cpu_module=""))
     return small, outputs

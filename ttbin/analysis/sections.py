@@ -16,7 +16,7 @@ from ttbin.formats.layouts.identify import identify
 from ttbin.formats.mlir.printer import print_module
 from ttbin.formats.systems.tables import system_table
 from ttbin.formats.ttnn.specs import desc_table
-from ttbin.model.binary import Binary, Origin
+from ttbin.model.binary import Binary
 from ttbin.model.program import Value
 from ttbin.model.tensor import TensorSpec
 
@@ -25,7 +25,7 @@ MAX_BYTES_AS_JSON = 200_000_000
 
 def section(name: str, binary: Binary, data: memoryview) -> Any:
     """`data` is the file that `binary` was read from."""
-    origin = binary.origin or Origin("")
+    origin = binary.origin
     layout = identify(data, binary.name, origin.format)[1] if origin.format in ("ttnn", "ttm", "ttsys") else None
     root = open_root(data, layout.schema, binary.name) if layout else None
     try:
@@ -54,7 +54,7 @@ def _all(binary: Binary, root: Table | None) -> str:
 
 
 def _version(binary: Binary, root: Table | None) -> dict[str, str]:
-    origin = binary.origin or Origin("")
+    origin = binary.origin
     return {"version": origin.version, "schema_hash": origin.schema_hash, "tt-mlir git hash": origin.git_hash}
 
 
@@ -68,7 +68,7 @@ def _system_desc(binary: Binary, root: Table | None) -> dict[str, Any]:
 
 
 def _mlir(binary: Binary, root: Table | None) -> dict[str, str]:
-    kind = binary.origin.format if binary.origin else ""
+    kind = binary.origin.format
     if not binary.text and kind not in ("ttnn", "json"):
         raise Error(f"{binary.name} has no module text")
     text = str(binary.text, "utf-8", "replace") or print_module(binary)

@@ -31,7 +31,7 @@ class Sizes:
 def sizes(binary: Binary, data: memoryview) -> Sizes:
     """`data` is the file that `binary` was read from."""
     constants = list(_constants(binary))
-    kind = binary.origin.format if binary.origin else ""
+    kind = binary.origin.format
     parts = Container(data, binary.name, kind).sizes() if kind in ("ttnn", "ttm") else {kind: len(data)}
     if binary.light_metal:
         from ttbin.analysis.light_metal.summary import size_parts

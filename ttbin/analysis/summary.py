@@ -35,12 +35,6 @@ def port_names(program: Program) -> tuple[list[str], list[str]]:
     return [name or describe_location(place) for name, place in zip(inputs, places, strict=True)], outputs
 
 
-def input_kinds(program: Program) -> list[str]:
-    """For each input: "input", "parameter" or "constant"."""
-    described = [attributes for _, attributes in program.ports("input")]
-    return [str(each.get("ttcore.argument_type") or each.get("tt.argument_type") or "input") for each in described]
-
-
 def kernel_sources(binary: Binary, programs: Sequence[Program]) -> list[dict[str, str]]:
     """The C++ in a Metal binary's commands, and the functions of a module that are kernels."""
     found = [
@@ -62,7 +56,7 @@ def _sources(value: Attribute) -> Iterator[str]:
 
 def summary(binary: Binary, programs: Sequence[Program], with_ops: bool = False) -> dict[str, Any]:
     """Data for JSON about the binary and the given ones of its programs."""
-    origin = binary.origin or Origin("")
+    origin = binary.origin
     indices = {program.name: index for index, program in enumerate(binary.programs)}
     return {
         "file": binary.name,
@@ -92,7 +86,7 @@ def _light_metal(binary: Binary) -> dict[str, Any]:
 
 def _program(program: Program, with_ops: bool) -> dict[str, Any]:
     inputs, outputs = port_names(program)
-    described = zip(program.inputs, inputs, input_kinds(program), strict=True)
+    described = zip(program.inputs, inputs, program.input_kinds, strict=True)
     return {
         "name": program.name,
         "private": program.private,

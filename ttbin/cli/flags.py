@@ -38,8 +38,6 @@ _SHARED = {
     "--cpu-library-mib": _value("N", "cap on its memory (default 2048 + 16 per MiB of tensors)", type=int),
 }
 CPU_LIBRARY = ("--trust-cpu-library", "--cpu-library-seconds", "--cpu-library-mib")
-BINARY_SUFFIXES = (".ttnn", ".ttlm", ".ttm", ".ttsys")
-TEXT_SUFFIXES = (".mlir", ".json")
 
 
 def share(add: Callable[..., object], *names: str, **overrides: Any) -> None:

@@ -16,7 +16,7 @@ Entry = dict[str, Any]
 
 
 def summary_lines(binary: Binary, sizes: Sizes) -> Iterator[str]:
-    about, note = summary(binary), binary.origin.note if binary.origin else ""
+    about, note = summary(binary), binary.origin.note
     yield f"{bold(binary.name)}: LightMetal capture, {human_bytes(sizes.total)}"
     yield fact("Version", f"either: {note}" if note else _VERSIONS[about["schema_version"]])
     if about["unknown_table"]:

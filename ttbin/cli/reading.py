@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ttbin.analysis.size import Sizes
-from ttbin.analysis.summary import input_kinds, op_counts, port_names, release_of
+from ttbin.analysis.summary import op_counts, port_names, release_of
 from ttbin.analysis.wording import describe, describe_op, describe_type, plain_attributes
 from ttbin.cli.cpu_listing import library_rows
 from ttbin.cli.lines import UNLIMITED, bold, columns, counted, fact, flow, styled, tail, terminal_width
@@ -12,7 +12,7 @@ from ttbin.cli.output import human_bytes, plain
 from ttbin.formats.tensorbin.header import Header
 from ttbin.model.binary import Binary, Origin
 from ttbin.model.locations import describe_location
-from ttbin.model.program import Op, Program
+from ttbin.model.program import Program
 from ttbin.model.system import Chip, System
 
 _MOST_PORTS = 8
@@ -33,7 +33,7 @@ def summary_lines(binary: Binary, programs: Sequence[Program], sizes: Sizes) -> 
 
         yield from light_metal.summary_lines(binary, sizes)
         return
-    origin, width = binary.origin or Origin(""), terminal_width()
+    origin, width = binary.origin, terminal_width()
     kind = _KINDS.get(origin.format, origin.format)
     yield f"{bold(binary.name)}: {kind}, {human_bytes(sizes.total)}"
     for label, text in (*_origin_rows(origin), *_system_rows(binary), *_content_rows(binary, sizes)):
@@ -110,7 +110,7 @@ def _content_rows(binary: Binary, sizes: Sizes) -> Iterator[tuple[str, str]]:
 
 def _port_lines(program: Program, width: int) -> list[str]:
     """Weights can number hundreds, so the inputs that are not weights have the first claim on the room."""
-    kinds, (input_names, output_names) = input_kinds(program), port_names(program)
+    kinds, (input_names, output_names) = program.input_kinds, port_names(program)
     wanted = sorted(sorted(range(len(kinds)), key=lambda index: kinds[index] != "input")[:_MOST_PORTS])
     rows = [(f"{kinds[n]} {n}", describe_type(program.inputs[n].type)) for n in wanted]
     rows += [(f"output {n}", describe_type(value.type)) for n, value in enumerate(program.outputs[:_MOST_PORTS])]
@@ -146,20 +146,15 @@ def listing_lines(binary: Binary, programs: Sequence[Program], with_attributes: 
         yield "\n" * bool(count) + f"{title}, {'private, ' * program.private}{_extent([program])}"
         digits = len(str(len(program.ops))) + 2
         margin, indent = " " * (digits + 2), digits + 6
-        for value, kind, name in zip(program.inputs, input_kinds(program), port_names(program)[0], strict=True):
+        for value, kind, name in zip(program.inputs, program.input_kinds, port_names(program)[0], strict=True):
             yield flow(margin, [f"{program.name_of(value)} = {kind}", describe_type(value.type), name], width, indent)
         for index, op in enumerate(program.ops):
             parts = [describe_op(op, program), *(describe_type(value.type) for value in op.results)]
-            parts += [f"{name}={describe(op.attributes[name])}" for name in _attributes_to_list(op, with_attributes)]
+            # Without its fused activations, a step of the model would seem to be missing.
+            listed = plain_attributes(op) if with_attributes else op.activations
+            parts += [f"{name}={describe(value)}" for name, value in listed.items()]
             yield flow(f"{index:{digits}}  ", [*parts, describe_location(op.location)], width, indent)
         yield flow(margin, [f"return {', '.join(map(program.name_of, program.outputs))}".rstrip()], width, indent)
-
-
-def _attributes_to_list(op: Op, wants_all: bool) -> list[str]:
-    """A fused activation is always listed, or a step of the model would seem to be missing."""
-    if wants_all:
-        return list(plain_attributes(op))
-    return [name for name, value in op.attributes.items() if name.endswith(("activation", "activations")) and value]
 
 
 def size_lines(binary: Binary, sizes: Sizes) -> Iterator[str]:

@@ -4,20 +4,20 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ttbin.errors import Error
+from ttbin.errors import Error, did_you_mean
 from ttbin.files import StrPath
+from ttbin.formats import suffixes
 
 # What a file may set. The others write files or run code, which is for the user to ask for.
 OPTIONS = ("numerics", "program_index", "pcc", "atol", "rtol", "split", "join", "l1_small_size")
 RECORD = "golden.json"
-SUFFIXES = (".ttnn", ".ttlm", ".mlir", ".json", ".ttm", ".ttsys")
 _ALONE = "model"  # a binary of this name has its folder to itself
 
 
 def is_test_by_name(path: Path) -> bool:
     """Whether a file that was found in a folder is worth a look: it is a binary that runs, or has been recorded."""
     suffix = path.suffix.lower()
-    return suffix in SUFFIXES[:2] or (suffix in SUFFIXES and os.path.lexists(f"{path}.{RECORD}"))
+    return suffix in suffixes.RUNNABLE or (suffix in suffixes.ALL and os.path.lexists(f"{path}.{RECORD}"))
 
 
 class Beside(NamedTuple):
@@ -60,6 +60,9 @@ class Beside(NamedTuple):
         if not os.path.lexists(self.record):
             return {}
         record = parse_json(bytes(map_file(self.record)), str(self.record))
+        for key in record.need(dict).keys() - {"options"}:
+            if guess := did_you_mean(key, ["options"], 0.8):
+                record.fail(f'it has no use for "{key}"{guess}')
         options = record.get("options", {})
         if unknown := options.need(dict).keys() - OPTIONS:
             options.fail(f'"{min(unknown)}" cannot be set in a file, whose `options` are among {", ".join(OPTIONS)}')

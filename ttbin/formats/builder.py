@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ttbin.errors import Error
 from ttbin.files import StrPath
+from ttbin.formats import suffixes
 from ttbin.formats.mlir.aliases import as_location
 from ttbin.formats.mlir.printer import as_written
 from ttbin.formats.systems import system_named
@@ -221,7 +222,7 @@ class Builder:
 
     def save(self, path: StrPath, layout: str | None = None) -> None:
         """Write text if `path` ends in .mlir or .json, and otherwise a .ttnn in `layout`: a schema hash or a date."""
-        if Path(path).suffix.lower() in (".mlir", ".json"):
+        if Path(path).suffix.lower() in suffixes.TEXT:
             unpack(self.build(), path)
         else:
             write_ttnn(self.build(), path, layout)

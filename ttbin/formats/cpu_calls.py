@@ -103,7 +103,7 @@ class CpuLibraries:
         origins = {self._origins_in(call.program).get(each.id) for each in destinations}
         if origins <= {*_UNINITIALISED} or self._cannot_allocate(call.library):
             return Convention.DESTINATION_PASSING
-        date = self._binary.origin.layout_date if self._binary.origin else ""
+        date = self._binary.origin.layout_date
         if date and date != _LAYOUT_OF_BOTH:
             return Convention.DESTINATION_PASSING if date < _LAYOUT_OF_BOTH else Convention.CALLEE_ALLOCATED
         if not origins <= {*_UNINITIALISED, "ttnn.zeros"}:

@@ -35,7 +35,7 @@ def unpack(binary: Binary, path: StrPath) -> list[Path]:
         from ttbin.formats.ttlm.json_form import write_json
 
         return [write_json(binary.light_metal, target)]
-    if binary.origin and binary.origin.format not in _TEXT_FORMATS:
+    if binary.origin.format not in ("", *_TEXT_FORMATS):
         raise UnsupportedError(f"{binary.name} is a .{binary.origin.format} file, which has no TTNN module to unpack")
     require_whole(binary)
     files = {f"{_CPU_LIBRARY}{number}": f"{target.name}.cpu{number}.so" for number in binary.cpu_libraries}

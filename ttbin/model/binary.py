@@ -25,7 +25,7 @@ class Golden:
 class Origin:
     """Who wrote a file, and how it was read."""
 
-    format: str  # "ttnn", "ttm", "ttsys", ...
+    format: str = ""  # "ttnn", "ttm", "ttsys", ...; empty for a binary that was made in memory
     version: str = ""  # the compiler's
     schema_hash: str = ""
     git_hash: str = ""
@@ -42,7 +42,7 @@ class Binary:
     system: System | None = None
     mesh_shape: tuple[int, int] = (1, 1)
     module: Module = field(default=Module(), compare=False, repr=False)
-    origin: Origin | None = field(default=None, compare=False)
+    origin: Origin = field(default=Origin(), compare=False)
     text: bytes | memoryview = field(default=b"", compare=False, repr=False)  # the module that it embeds, in UTF-8
     goldens: Sequence[Golden] = field(default=(), repr=False)
     cpu_libraries: Mapping[int, bytes | memoryview] = field(default_factory=dict, repr=False)  # ELF files by their id

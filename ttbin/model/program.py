@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ttbin.errors import Error
-from ttbin.model.attributes import Attribute
+from ttbin.model.attributes import Attribute, Record
 from ttbin.model.tensor import DType, Shape, TensorSpec
 
 # How the names of attributes that refer to functions end: `capture_callee`, `body_program`, `branch_programs`.
-FUNCTION_ATTRIBUTES = ("callee", "_program", "_programs", "d2m_func")
+FUNCTION_ATTRIBUTES = ("callee", "_program", "_programs", "d2m_func", "decomposition")
 MOST_OPS = 2_000_000  # in a file, and in a program with its calls written out
 MOST_NESTED_CALLS = 64
 
@@ -59,6 +59,22 @@ class Op:
                 names += value if isinstance(value, tuple) else [value]
         return tuple(name for name in names if isinstance(name, str))
 
+    @property
+    def activations(self) -> dict[str, Attribute]:
+        """The attributes that fuse a function of elements into it, also those in its configs."""
+        configs = [
+            each for key, each in self.attributes.items() if key.endswith("_config") and isinstance(each, Record)
+        ]
+        fields = (field for holder in (self.attributes, *configs) for field in holder.items())
+        return {
+            key: value for key, value in fields if key.endswith(("activation", "activations")) and _is_function(value)
+        }
+
+
+def _is_function(value: Attribute) -> bool:
+    """`deallocate_activation` is a flag."""
+    return bool(value) and isinstance(value, str | tuple | Record)
+
 
 @dataclass(frozen=True, slots=True)
 class Program:
@@ -80,6 +96,12 @@ class Program:
         values = self.inputs if side == "input" else self.outputs
         described = self.input_attributes if side == "input" else self.output_attributes
         return [(value, described[index] if index < len(described) else {}) for index, value in enumerate(values)]
+
+    @property
+    def input_kinds(self) -> list[str]:
+        """For each input: "input", "parameter" or "constant"."""
+        described = [attributes for _, attributes in self.ports("input")]
+        return [str(each.get("ttcore.argument_type") or each.get("tt.argument_type") or "input") for each in described]
 
     def port_spellings(self, side: str, index: int, names: Iterable[str]) -> dict[str, str]:
         return {name: self.spellings.get(f"{side} {index} {name}", "") for name in names}

@@ -25,7 +25,7 @@ class UnknownInputs(Error):
 
 
 def _opened(binary: Binary) -> Session | nullcontext[None]:
-    return nullcontext() if binary.origin and binary.origin.format in _NOT_RUN else Session(binary, enable_golden=True)
+    return nullcontext() if binary.origin.format in _NOT_RUN else Session(binary, enable_golden=True)
 
 
 def _require_inputs(session: Session) -> None:

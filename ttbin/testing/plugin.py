@@ -7,7 +7,8 @@ from typing import Any
 import pytest
 
 from ttbin.errors import Error
-from ttbin.formats.beside import SUFFIXES, is_test_by_name
+from ttbin.formats import suffixes
+from ttbin.formats.beside import is_test_by_name
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,7 +24,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    is_named = file_path.suffix.lower() in SUFFIXES and parent.session.isinitpath(file_path)
+    is_named = file_path.suffix.lower() in suffixes.ALL and parent.session.isinitpath(file_path)
     if not (is_named or is_test_by_name(file_path)):
         return None
     from ttbin.testing.checking import has_goldens

@@ -88,7 +88,7 @@ def memory_report(
     keep_inputs: bool = False,
 ) -> MemoryReport:
     """The first run of `program`, on one chip."""
-    if binary.origin and binary.origin.format == "ttm":
+    if binary.origin.format == "ttm":
         raise Error(f"{binary.name}: memory is not predicted for a .ttm binary; give a .ttnn, a .ttlm or TTNN MLIR")
     chip = chip_for(binary, system)
     if binary.light_metal:  # it describes no chip, but its addresses tell

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
 
-from ttbin.analysis.summary import input_kinds, port_names
+from ttbin.analysis.summary import port_names
 from ttbin.analysis.timing import TimedOp, Timing
+from ttbin.model.locations import names_in
 from ttbin.model.program import Program, Value
 from ttbin.model.tensor import TensorSpec
 
 _HIDDEN = ("ttnn.deallocate", "ttnn.get_device")
 _DEEPEST_MODULE = 16
-_NAME = re.compile(r'"((?:[^"\\]|\\.)*+)"(:\d)?')
 
 
 @dataclass(eq=False, slots=True)
@@ -34,7 +34,7 @@ Source = tuple[Node, int]
 @lru_cache(maxsize=4096)
 def modules_of(location: str) -> tuple[str, ...]:
     """The modules that an op came from, outermost first. Failing those, the Python function."""
-    first, *others = [name for name, is_file in _NAME.findall(location) if not is_file] or [""]
+    first, *others = names_in(location) or [""]
     if re.match(r"\d+\|", first):  # from PyTorch: an index, the modules, and then the file, function, line and op
         return tuple(first.split("|")[1:-4][:_DEEPEST_MODULE])
     scopes = [scope for scope in first.split("/")[:-1] if scope and not scope.startswith(("jit(", "pjit("))]
@@ -48,7 +48,7 @@ def graph_of(timing: Timing) -> list[Node]:
     input_names, output_names = port_names(program)
     waiting: dict[int, Node | TimedOp] = {
         value.id: Node("input", name or program.name_of(value), None, (value,), note=f"{kind} {value.id}")
-        for value, name, kind in zip(program.inputs, input_names, input_kinds(program), strict=True)
+        for value, name, kind in zip(program.inputs, input_names, program.input_kinds, strict=True)
     }
     made = _Function(builder, None, {}, waiting).walk(timing.top, program.outputs)
     for number, (value, name, source) in enumerate(zip(program.outputs, output_names, made, strict=True)):

@@ -91,7 +91,7 @@ def predict(
     binary: Binary, program_index: int | None = None, system: StrPath | None = None, l1_small_size: int | None = None
 ) -> Timing:
     """`system` names the card for a module that describes none."""
-    if binary.origin and binary.origin.format == "ttm":
+    if binary.origin.format == "ttm":
         raise UnsupportedError(f"{binary.name} is a TTMetal binary: the time of its C++ kernels cannot be predicted")
     program = choose_program(binary, program_index)
     small = L1_SMALL_SIZE if l1_small_size is None else l1_small_size

@@ -12,10 +12,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ttbin.cli.flags import TEXT_SUFFIXES, add_run_arguments, check_output, run_options, share
+from ttbin.cli.flags import add_run_arguments, check_output, run_options, share
 from ttbin.cli.lines import bold, counted, more, own_layout, styled, table, wrapped
 from ttbin.cli.output import ExitCode, error_and_pcc, human_bytes, print_json
 from ttbin.cli.progress import progress_bar
+from ttbin.formats import suffixes
 
 _MOST_LISTED = 10
 
@@ -33,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.analysis.extract import extract
     from ttbin.formats.ttnn.writing import write_ttnn
 
-    check_output(arguments, "a binary", TEXT_SUFFIXES)
+    check_output(arguments, "a binary", suffixes.TEXT)
     with progress_bar() as progress:
         small = extract(arguments.file, arguments.ops, trip=arguments.trip, **run_options(arguments), progress=progress)
     written, program = write_ttnn(small.binary, arguments.output), small.binary.programs[0]

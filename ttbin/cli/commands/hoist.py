@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ttbin.cli.flags import TEXT_SUFFIXES, check_output, share
+from ttbin.cli.flags import check_output, share
 from ttbin.cli.lines import bold, columns, counted, flow, more, own_layout, styled, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
+from ttbin.formats import suffixes
 
 _MOST_LISTED = 10
 
@@ -33,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.formats.ttnn.writing import write_ttnn
     from ttbin.formats.unpacked import read_unpacked
 
-    check_output(arguments, "a binary", TEXT_SUFFIXES)
+    check_output(arguments, "a binary", suffixes.TEXT)
     hoisted = hoist(read_unpacked(arguments.file), arguments.op, arguments.const_eval, arguments.at)
     written = write_ttnn(hoisted.binary, arguments.output)
     library = None if hoisted.library is None else hoisted.binary.cpu_libraries[hoisted.library]

@@ -11,10 +11,11 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from ttbin.cli.flags import TEXT_SUFFIXES, check_output
+from ttbin.cli.flags import check_output
 from ttbin.cli.lines import counted, own_layout
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
 from ttbin.errors import Error
+from ttbin.formats import suffixes
 from ttbin.model.commands import LightMetal
 
 
@@ -41,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.formats.ttnn.writing import with_goldens, write_ttnn
     from ttbin.formats.unpacked import read_unpacked
 
-    check_output(arguments, "a binary", TEXT_SUFFIXES)
+    check_output(arguments, "a binary", suffixes.TEXT)
     binary = read_unpacked(arguments.file)
     if binary.light_metal:
         return _pack_capture(binary.light_metal, arguments)

@@ -7,8 +7,9 @@ examples:
 
 import argparse
 
-from ttbin.cli.flags import BINARY_SUFFIXES, TEXT_SUFFIXES, check_output, share
+from ttbin.cli.flags import check_output, share
 from ttbin.cli.output import ExitCode, plain, print_json
+from ttbin.formats import suffixes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ttbin.analysis.timing import predict
     from ttbin.formats.loading import load
 
-    check_output(arguments, "HTML", (*BINARY_SUFFIXES, *TEXT_SUFFIXES))
+    check_output(arguments, "HTML", suffixes.ALL)
     timing = predict(load(arguments.file), arguments.program_index, arguments.system, arguments.l1_small_size)
     write_report(timing, arguments.output)
     if arguments.json:

@@ -10,8 +10,9 @@ model.mlir.goldens.safetensors. `ttbin pack` needs them there.
 
 import argparse
 
-from ttbin.cli.flags import BINARY_SUFFIXES, check_output
+from ttbin.cli.flags import check_output
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
+from ttbin.formats import suffixes
 from ttbin.formats.loading import load
 from ttbin.formats.unpacked import unpack
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    check_output(arguments, "text", BINARY_SUFFIXES)
+    check_output(arguments, "text", suffixes.BINARY)
     written = unpack(load(arguments.file), arguments.output)
     if arguments.json:
         print_json({"written": [str(path) for path in written]})
