@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ttbin.errors import FormatError
 from ttbin.files import StrPath
+from ttbin.formats import suffixes
 from ttbin.formats.flat import identifier_of, map_file
 from ttbin.formats.tensorbin.header import is_tensorbin
 from ttbin.formats.ttlm import looks_like_ttlm
@@ -23,7 +24,6 @@ _READERS = {
 }
 _TTLM_READER = ("ttbin.formats.ttlm.reading", "read_ttlm")
 _TEXT_READER = ("ttbin.formats.unpacked", "read_text")
-_SUFFIXES = (".ttnn", ".ttm", ".ttsys", ".ttlm")
 _KINDS = "a .ttnn, .ttlm, .ttm or .ttsys file, TTNN MLIR text or ttbin's JSON"
 _OTHER_KINDS = {
     rb"\x7fELF": "an ELF program or library",
@@ -67,7 +67,7 @@ def files_in(paths: Iterable[StrPath]) -> list[str]:
 
 
 def _is_binary(file: Path) -> bool:
-    return file.suffix.lower() in _SUFFIXES and file.is_file()
+    return file.suffix.lower() in suffixes.BINARY and file.is_file()
 
 
 def _text_reader(start: bytes, name: str) -> tuple[str, str]:

@@ -81,7 +81,7 @@ def with_goldens(binary: Binary, path: StrPath) -> Binary:
 
 
 def _refuse_incomplete(binary: Binary) -> None:
-    if not binary.programs or (binary.origin and binary.origin.format in ("ttm", "ttlm")):
+    if not binary.programs or binary.origin.format in ("ttm", "ttlm"):
         raise Error(f"{binary.name} has no TTNN program to pack")
     for program in binary.programs:
         for op in program.ops:
