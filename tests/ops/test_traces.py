@@ -41,6 +41,21 @@ def test_a_capture_that_makes_its_own_slots_applies_writes_once(returns_warm_up)
             assert_equal(session.run([given, TOTAL]), [-(TOTAL + given), TOTAL + given])
 
 
+def test_an_input_on_the_device_may_be_staged_like_one_from_the_host():
+    builder, main, traced, x, total = accumulating()
+    allocate, own_total = function_of(builder, "allocate", total)
+    allocate.returns(own_total, *(allocate.op("empty", allocate.device, shape=X.shape, result=x.type) for _ in "xy"))
+    capture, own_x, own_total, x_slot, y_slot = function_of(builder, "capture", x, total, x, x)
+    capture.add("write_tensor", own_x, x_slot)
+    trace = capture.op("begin_trace_capture", capture.device, result="trace_id")
+    capture.add("copy", *capture.call(traced, x_slot, own_total), y_slot)
+    capture.add("end_trace_capture", capture.device, trace)
+    capture.returns(trace)
+    inputs, callees = [total, main.op("abs", x)], {"capture_callee": capture, "allocate_slots_callee": allocate}
+    main.returns(main.op("capture_or_execute_trace", main.device, inputs, **callees, result=x.type), total)
+    assert_equal(ttbin.run(builder.build(), [X, TOTAL]), [-(TOTAL + abs(X)), TOTAL + abs(X)])
+
+
 @pytest.mark.checks("ttnn.trace", against="NumPy")
 def test_recorded_ops_run_whenever_the_trace_does_and_only_then():
     builder, main, traced, x, total = accumulating()

@@ -72,15 +72,18 @@ def run_trace(
         outputs = capture.outputs[len(capture.outputs) - count :]
         return context.lower(_without_warm_up(capture, outputs), [*tensors, *semaphores])
     specs = [value.spec for value in call.op.operands if not isinstance(value.type, str)]
-    resident = [slot for slot, spec in zip(tensors, specs, strict=True) if spec.on_device]
-    staged = [slot for slot, spec in zip(tensors, specs, strict=True) if not spec.on_device]
-    slots = context.lower(context.function(allocate_slots_callee), resident)
+    allocate = context.function(allocate_slots_callee)
+    # Upstream's inputs on the device are all their own slots. The fork stages those that change, and lists them last.
+    resident = [at for at, spec in enumerate(specs) if spec.on_device][: len(allocate.inputs)]
+    slots = context.lower(allocate, [tensors[at] for at in resident])
     if len(slots) != len(tensors) + count:
         raise ValueError(f"{allocate_slots_callee} makes {len(slots)} slots, not one for each input and output")
-    for given, spec, slot in zip(tensors, specs, slots, strict=False):
-        if slot and spec.on_device:
+    staged = dict(enumerate(tensors))
+    for at in resident:
+        given = staged.pop(at)
+        if slot := slots[at]:
             slot.shards = given.shards
-    context.lower(_without_warm_up(capture, ()), [*staged, *slots, *semaphores])
+    context.lower(_without_warm_up(capture, ()), [*staged.values(), *slots, *semaphores])
     return slots[len(tensors) :]
 
 
