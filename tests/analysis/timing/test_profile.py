@@ -111,6 +111,7 @@ def test_the_chip_can_be_named_but_not_contradicted(compare):
 PROBLEMS = {
     "no header with OP CODE": "",
     "lacks the column CORE COUNT": saved(without=["CORE COUNT"]),
+    "lacks the column ATTRIBUTES": saved(without=["ATTRIBUTES"]),
     "line 2: .* is 'fast'": saved(with_times("fast", 1)),
     "line 4: .* is '-5'": saved(with_times(1, -5)),
     "line 2: .* thousands or a fraction": saved(with_times("41.234", 1)),

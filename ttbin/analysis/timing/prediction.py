@@ -90,7 +90,7 @@ def timed(tasks: Iterable[Task], hardware: Hardware) -> tuple[TimedLaunch, ...]:
 def predict(
     binary: Binary, program_index: int | None = None, system: StrPath | None = None, l1_small_size: int | None = None
 ) -> Timing:
-    """`system` names the card for a module that describes none."""
+    """`system` names a card, in place of the binary's own."""
     if binary.origin.format == "ttm":
         raise UnsupportedError(f"{binary.name} is a TTMetal binary: the time of its C++ kernels cannot be predicted")
     program = choose_program(binary, program_index)
