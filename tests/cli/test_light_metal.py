@@ -66,7 +66,7 @@ def test_unpack_edit_pack_diff_and_fail(cli, renamed, tmp_path):
     [
         ('{"commands": 3}', '"commands" is not a list'),
         ('{"commands": [3]}', "command 0 is not an object"),
-        ('{"commands": [{"cmd_type": "Nope", "cmd": {}}]}', "command 0: Command.cmd cannot hold 'Nope'"),
+        ('{"commands": [{"cmd_type": "Nope", "cmd": {}}]}', "command 0: Command.cmd_type is 'Nope', not one of"),
         ('{"commands": [{"cmd_type": "FinishCommand", "cmd": {"cq": 1}}]}', "FinishCommand.cq does not exist"),
         ('{"commands": [{"cmd_type": "EnqueueWriteBufferCommand", "cmd": {"src": [-1]}}]}', "32-bit words"),
     ],
