@@ -34,6 +34,18 @@ def test_a_coordinate_stays_within_the_clamp_that_guards_it():
     assert set(seeded(build)[0].ravel()) == set(range(10))
 
 
+@pytest.mark.parametrize("options", [{"seed": 0}, {"seed": 1}, {"init": "zeros"}, {"init": "arange"}])
+def test_the_bounds_of_a_slice_give_its_declared_shape(options):
+    def build(main):
+        x, ends, begins = main.input(tensor((9, 20))), *(main.input(tensor((2,), "int32")) for _ in range(2))
+        bounds = [main.op("typecast", each, result=tensor((2,), "uint32")) for each in (begins, ends)]
+        return x, begins, main.op("slice_dynamic", x, *bounds, step=(1, 3), result=tensor((4, 5)))
+
+    x, begins, part = seeded(build, **options)
+    row, column = begins.astype(int)
+    np.testing.assert_array_equal(part, x[row:, column::3][:4, :5])
+
+
 def test_a_variance_is_positive_and_what_is_squared_need_not_be():
     def build(main):
         variance, epsilon, x = (main.input(tensor((1000,))) for _ in range(3))

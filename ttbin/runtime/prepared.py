@@ -16,11 +16,11 @@ from ttbin.ops.call import Call, Slot
 
 _CONVOLUTIONS = {"ttnn.conv1d", "ttnn.conv2d", "ttnn.conv_transpose2d"}
 _PREPARING = {f"ttnn.prepare_{conv}_{part}" for conv in ("conv2d", "conv_transpose2d") for part in ("weights", "bias")}
-_CONVERSIONS = {
+CONVERSIONS = {
     f"ttnn.{name}"
     for name in ("typecast", "to_device", "from_device", "to_layout", "to_memory_config", "to_tensor_spec", "assign")
 }
-CONCERNED = _CONVOLUTIONS | _PREPARING | _CONVERSIONS
+CONCERNED = _CONVOLUTIONS | _PREPARING | CONVERSIONS
 
 
 def _is_readable(name: str, shape: Shape, attributes: Mapping[str, Any]) -> bool:
@@ -67,7 +67,7 @@ class PreparedWeights:
         assert result
         if name in _PREPARING:
             self._ours.update(shard.node for shard in result.shards)
-        elif name in _CONVERSIONS:
+        elif name in CONVERSIONS:
             pairs = zip(result.shards, source.shards, strict=False)
             self._converted += [(after, before) for after, before in pairs if after.node is not before.node]
         else:

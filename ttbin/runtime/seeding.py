@@ -1,8 +1,9 @@
 """Seeded inputs that suit their use, which is read off the program's graph."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,11 @@ from ttbin.model.binary import Binary
 from ttbin.model.program import Program
 from ttbin.model.tensor import TensorSpec
 from ttbin.ops import mesh
+from ttbin.ops.families.indexing import slice_extents
+from ttbin.ops.families.traces import in_running_order
 from ttbin.runtime.options import Init, Options
 from ttbin.runtime.plan import Output, Plan
+from ttbin.runtime.prepared import CONVERSIONS
 from ttbin.runtime.splitting import input_grids
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
@@ -136,16 +140,34 @@ def _filled(spec: TensorSpec, source: _Source) -> Array:
     return values.reshape(spec.shape)
 
 
+def _slice_bounds(program: Program, file: str) -> Iterator[tuple[int, int, list[int]]]:
+    """Each pair of inputs that are the begins and the ends of a slice, with how far apart they must be."""
+    numbers = {value.id: number for number, value in enumerate(program.inputs)}
+    for op in in_running_order(program, file):
+        given = [numbers.get(value.id) for value in op.operands]
+        match given:
+            case [int(number), *_] if op.name in CONVERSIONS:
+                numbers.update((value.id, number) for value in op.results)
+            case [_, int(begins), int(ends)] if op.name == "ttnn.slice_dynamic":
+                attributes: Mapping[str, Any] = op.attributes
+                yield begins, ends, slice_extents(op.results[0].shape, attributes.get("step"))
+
+
 def seeded_inputs(binary: Binary, program: Program, options: Options, plan: Plan) -> list[Output]:
-    """An input's values depend on the seed, its position, its use and how it is split, and on no other input."""
+    """An input's values depend on the seed, its position, its use and how it is split.
+
+    Only the ends of a slice depend on another input.
+    """
     grids = input_grids(binary, program, options.split)
     specs = [value.spec for value in program.inputs]
     for number, grid in grids.items():
         specs[number] = replace(specs[number], shape=mesh.whole_shape(specs[number].shape, *grid))
     sizes = [spec.size * numpy_dtype(spec.dtype).itemsize for spec in specs]
     require_memory(sum(sizes), f"the inputs of {program.name}")
-    inputs: list[Output] = []
-    for number, (value, spec, use) in enumerate(zip(program.inputs, specs, _uses(plan), strict=True)):
-        whole = _filled(spec, _source(np.random.default_rng([options.seed, value.id]), options, spec, use))
-        inputs.append(mesh.split(whole, *grids[number]) if number in grids else whole)
-    return inputs
+    wholes = [
+        _filled(spec, _source(np.random.default_rng([options.seed, value.id]), options, spec, use))
+        for value, spec, use in zip(program.inputs, specs, _uses(plan), strict=True)
+    ]
+    for begins, ends, extents in _slice_bounds(program, binary.name):
+        wholes[ends].flat[:] = wholes[begins].reshape(-1, len(extents) or 1) + extents
+    return [mesh.split(whole, *grids[at]) if at in grids else whole for at, whole in enumerate(wholes)]

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ttbin.kernels import shaping
 from ttbin.kernels.layout import row_major_strides
 from ttbin.kernels.tensor import Tensor, arange, constant, full, where, working_type
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import DType, Shape
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import clamp
@@ -78,6 +78,11 @@ def scatter(
     return shaping.scatter(COMBINERS[scatter_reduce_type], *operands).reshape(*x.shape)
 
 
+def slice_extents(shape: Shape, step: Sequence[int] | None) -> list[int]:
+    """The least distances from begins to ends that give a slice this shape."""
+    return [max((count - 1) * hop + 1, 0) for count, hop in zip(shape, step or [1] * len(shape), strict=True)]
+
+
 @define("ttnn.slice_dynamic")
 def slice_dynamic(
     call: Call, x: Tensor, begins: Tensor, ends: Tensor, *, step: Sequence[Count] | None = None
@@ -85,7 +90,7 @@ def slice_dynamic(
     shape, steps = call.result.shape, step or [1] * x.ndim
     if not begins.size == ends.size == len(steps) == len(shape) == x.ndim:
         raise ValueError(f"begins, ends, step and the result's shape must each have {x.ndim} entries")
-    extents = [max((count - 1) * hop + 1, 0) for count, hop in zip(shape, steps, strict=True)]
+    extents = slice_extents(shape, step)
     call.indexes(begins, min((size - extent + 1 for size, extent in zip(x.shape, extents, strict=True)), default=1))
 
     def cut(values: Array, begins: Array, ends: Array) -> list[Array]:
