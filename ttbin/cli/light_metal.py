@@ -7,11 +7,12 @@ from ttbin.analysis.light_metal.summary import summary
 from ttbin.analysis.size import Sizes
 from ttbin.cli.lines import bold, columns, counted, fact, flow, styled, tail, terminal_width, wrapped
 from ttbin.cli.output import human_bytes, human_loops, plain
+from ttbin.formats.ttlm.schema import LATEST, LAUNCHING
 from ttbin.model.binary import Binary
 from ttbin.model.commands import BUILT_IN
 
 _MOST_LISTED = 12
-_VERSIONS = {"2025-03": "2025-03", "latest": "upstream's latest, which cannot launch a program"}
+_VERSIONS = {LAUNCHING: LAUNCHING, LATEST: "upstream's latest, which cannot launch a program"}
 Entry = dict[str, Any]
 
 

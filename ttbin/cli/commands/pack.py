@@ -72,6 +72,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _pack_capture(capture: LightMetal, arguments: argparse.Namespace) -> int:
+    from ttbin.formats.ttlm.schema import LAUNCHING
     from ttbin.formats.ttlm.writing import write_ttlm
 
     if given := [name for name in ("layout", "goldens", "system") if getattr(arguments, name)]:
@@ -79,7 +80,8 @@ def _pack_capture(capture: LightMetal, arguments: argparse.Namespace) -> int:
     write_ttlm(capture, arguments.output)
     size, count = Path(arguments.output).stat().st_size, len(capture.commands)
     if arguments.json:
-        print_json({"output": arguments.output, "bytes": size, "commands": count, "schema_version": "2025-03"})
+        print_json({"output": arguments.output, "bytes": size, "commands": count, "schema_version": LAUNCHING})
     else:
-        print(f"Wrote {plain(arguments.output)}: {human_bytes(size)} ({counted(count, 'command')}, version 2025-03)")
+        holds = f"{counted(count, 'command')}, version {LAUNCHING}"
+        print(f"Wrote {plain(arguments.output)}: {human_bytes(size)} ({holds})")
     return ExitCode.PASSED
