@@ -10,6 +10,7 @@ import numpy as np
 
 from ttbin.errors import UnsupportedError
 from ttbin.tensors.dtypes import Array
+from ttbin.tensors.pages import round_up
 
 ALIGNMENT = 64
 _Buffer = TypeVar("_Buffer")
@@ -41,7 +42,7 @@ class Arena:
         self._ends: dict[int, int] = {}
 
     def take(self, size: int) -> int:
-        size = max(size + -size % ALIGNMENT, ALIGNMENT)
+        size = max(round_up(size, ALIGNMENT), ALIGNMENT)
         for index, (start, end) in enumerate(self._holes):
             if end - start >= size or end == self.size:
                 self._holes[index : index + 1] = [(start + size, end)] if end - start > size else []

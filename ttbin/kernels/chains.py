@@ -13,6 +13,7 @@ from ttbin.kernels.layout import Layout, count, simplified
 from ttbin.kernels.loops import kernel_of
 from ttbin.kernels.specs import LANES, Access, Kernel, Product, Reduction, Scattering, Transposition
 from ttbin.kernels.stages import HostStage, Region, Stage
+from ttbin.tensors.pages import ceil_div
 
 CACHED_BYTES = 128 << 10  # what a chain's kernels may write between them for one task
 _FEWEST_SLABS = 8
@@ -52,8 +53,8 @@ def _cycles(kernel: Kernel) -> int:
     elif isinstance(kernel.method, Product):
         depth = count(kernel.accesses[-2].depth) * kernel.method.run
         depth *= 3 * kernel.method.unit.phases if kernel.method.unit else 1
-        per_vector += depth * -(-4 // kernel.method.tile_rows)  # with few rows it waits for memory
-    return kernel.rows * (-(-kernel.columns // LANES) * per_vector + 4)
+        per_vector += depth * ceil_div(4, kernel.method.tile_rows)  # with few rows it waits for memory
+    return kernel.rows * (ceil_div(kernel.columns, LANES) * per_vector + 4)
 
 
 def _equal_parts(kernel: Kernel) -> int:

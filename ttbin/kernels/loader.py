@@ -26,7 +26,10 @@ def _fingerprint(target: Target) -> str:
     """Changes with anything but the spec that could change a kernel's code."""
     digest = hashlib.sha256(f"{llvmlite.__version__}{target}".encode())
     package = Path(__file__).parent
-    for source in (*sorted(package.glob("codegen/*.py")), package / "specs.py", package / "target.py"):
+    for source in (
+        *sorted(package.glob("codegen/*.py")),
+        *(package / f"{name}.py" for name in ("layout", "specs", "target")),
+    ):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 

@@ -10,6 +10,7 @@ from ttbin.kernels.specs import LANES, Product
 from ttbin.kernels.target import Target
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.tensor import DType
+from ttbin.tensors.pages import ceil_div
 
 _BLOCK_BYTES = 256 << 10  # of the left operand in one unit of work: it should stay in the second-level cache
 _FEWEST_BLOCK_TILES = 24  # so that each panel fetched from memory serves many rows
@@ -117,7 +118,7 @@ def _sparse_product(node: Matmul, target: Target) -> Product | None:
     suits = block and node.rows >= _SPARSE_ROWS.start and -node.columns % width <= node.columns // 8
     if not (suits and target.register_lanes == 8 and _is_rectified(node.sources[0])):
         return None
-    other_units = node.size // (node.rows * node.columns) * -(-node.columns // width)
+    other_units = node.size // (node.rows * node.columns) * ceil_div(node.columns, width)
     rows = min(max(node.rows * other_units * 2 // _FEWEST_UNITS, _SPARSE_ROWS.start), _SPARSE_ROWS.stop, node.rows)
     return Product(node.rows, node.run, rows, width, 1, sparse_block=block)
 
@@ -136,9 +137,9 @@ def _bands(node: Matmul, right: Node) -> int:
 
 def _blocked(product: Product, node: Matmul, left: Node, right: Node) -> Product:
     tile_bytes = product.tile_rows * node.depth * left.dtype.bits // 8
-    other_units = node.size // (product.matrix_rows * node.columns) * -(-node.columns // product.panel_columns)
+    other_units = node.size // (product.matrix_rows * node.columns) * ceil_div(node.columns, product.panel_columns)
     for_cache = max(_FEWEST_BLOCK_TILES, _BLOCK_BYTES // tile_bytes)
-    for_threads = max(8, -(-product.row_tiles * other_units // _FEWEST_UNITS))
+    for_threads = max(8, ceil_div(product.row_tiles * other_units, _FEWEST_UNITS))
     if node.depth * node.columns * right.dtype.bits // 8 <= _BLOCK_BYTES // 2:
         for_cache = 8  # all panels stay in cache, so finish few rows at a time, while their lines are there too
     return product._replace(block_tiles=min(for_cache, for_threads, product.row_tiles))

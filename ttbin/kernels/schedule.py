@@ -16,6 +16,7 @@ from ttbin.kernels.target import Target
 from ttbin.kernels.threads import pool
 from ttbin.model.tensor import Shape
 from ttbin.tensors.dtypes import Array, numpy_dtype
+from ttbin.tensors.pages import ceil_div, round_up
 
 Progress = Callable[[float], None]
 Place = tuple[int, int]  # a block of memory by its number, and a byte in it
@@ -30,7 +31,7 @@ def _slabs_per_task(chain: Chain, threads: int) -> int:
     tasks = min(chain.cycles // _LEAST_TASK, threads * _TASKS_PER_THREAD)
     if len(chain.stages) > 1:
         tasks = max(tasks, sum(node.nbytes for node in chain.writes) // CACHED_BYTES)
-    return -(-chain.slabs // max(1, tasks - tasks % threads if tasks > threads else tasks))
+    return ceil_div(chain.slabs, max(1, tasks - tasks % threads if tasks > threads else tasks))
 
 
 class Schedule:
@@ -64,7 +65,7 @@ class Schedule:
             for node in writes:
                 if isinstance(step, Chain) and node in sizes and node in reads and touching[node] == 1:
                     share = _slabs_per_task(step, self._threads) * (node.nbytes // step.slabs)
-                    self._private[node] = share + -share % ALIGNMENT, node.nbytes // step.slabs
+                    self._private[node] = round_up(share, ALIGNMENT), node.nbytes // step.slabs
                     sizes[node] = self._private[node][0] * self._threads
         starts, size = lay_out(sizes, uses)
         self._places |= {node: (block, start) for node, start in starts.items()}
@@ -94,10 +95,10 @@ class Schedule:
     def _jobs_of(self, chain: Chain, calls: int) -> Iterator[tuple[Job, int]]:
         """A chain in pieces that are short enough for one native call, each with its cycles."""
         cycles, per_task = chain.cycles, _slabs_per_task(chain, self._threads)
-        pieces = min(-(-chain.slabs // self._threads), 1 + cycles // _LONGEST_CALL)
+        pieces = min(ceil_div(chain.slabs, self._threads), 1 + cycles // _LONGEST_CALL)
         for piece in range(pieces):
             begin, end = piece * chain.slabs // pieces, (piece + 1) * chain.slabs // pieces
-            tasks = min(end - begin, -(-chain.slabs // per_task))
+            tasks = min(end - begin, ceil_div(chain.slabs, per_task))
             yield Job(calls, len(chain.kernels), begin, end - begin, tasks), cycles // pieces
 
     def _plan_calls(self, steps: Sequence[Chain | HostStage]) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ttbin.kernels.layout import Factors, lane_stride
 from ttbin.model.tensor import DType
+from ttbin.tensors.pages import ceil_div, round_up
 
 # Kernels are written for vectors of this many elements on every target, so that they all sum in one order.
 LANES = 16
@@ -95,15 +96,15 @@ class Product(NamedTuple):
     @property
     def padded_run(self) -> int:
         """The depth of a run in the panels."""
-        return self.run + -self.run % (SLICE if self.unit else 2)
+        return round_up(self.run, SLICE if self.unit else 2)
 
     @property
     def row_tiles(self) -> int:
-        return -(-self.matrix_rows // self.tile_rows)
+        return ceil_div(self.matrix_rows, self.tile_rows)
 
     @property
     def row_blocks(self) -> int:
-        return -(-self.row_tiles // self.block_tiles)
+        return ceil_div(self.row_tiles, self.block_tiles)
 
 
 class Transposition(NamedTuple):
@@ -142,7 +143,7 @@ class Kernel(NamedTuple):
 
     @property
     def column_blocks(self) -> int:
-        return -(-self.columns // self.block_columns)
+        return ceil_div(self.columns, self.block_columns)
 
     @property
     def units(self) -> int:
@@ -150,7 +151,7 @@ class Kernel(NamedTuple):
             case Product() as product:
                 return self.rows // product.matrix_rows * product.row_blocks * self.column_blocks
             case Transposition(height):
-                return self.rows // height * -(-height // LANES) * self.column_blocks
+                return self.rows // height * ceil_div(height, LANES) * self.column_blocks
         return self.rows * self.column_blocks
 
 

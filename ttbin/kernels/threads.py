@@ -11,6 +11,7 @@ from ttbin.errors import Error
 from ttbin.kernels import loader
 from ttbin.kernels.specs import SPACING, TASKS, Scheduler
 from ttbin.kernels.target import host_target
+from ttbin.tensors.pages import round_up
 
 MOST_THREADS = 256
 _Loop = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 5)
@@ -31,7 +32,7 @@ class _Team:
         self.threads = threads
         self._lead, self._work = map(_Loop, loader.load([Scheduler(leads=True), Scheduler(leads=False)], host_target()))
         self._memory = np.zeros(TASKS + (threads + 1) * SPACING, np.uint8)
-        shared = self._memory.ctypes.data + -self._memory.ctypes.data % SPACING
+        shared = round_up(self._memory.ctypes.data, SPACING)
         self._context = (shared, threads, ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value)
         self._disbanded = False
         self._alarms = [threading.Lock() for _ in range(1, threads)]

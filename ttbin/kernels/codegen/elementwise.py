@@ -5,6 +5,7 @@ from ttbin.kernels.codegen.builder import Value
 from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, Spot
 from ttbin.kernels.layout import lane_stride
 from ttbin.kernels.specs import LANES, Transposition
+from ttbin.tensors.pages import ceil_div
 
 _SHORT_ROW_BYTES = 512
 _ROWS_AHEAD = 8
@@ -50,7 +51,7 @@ def write_transposing(frame: Frame, method: Transposition) -> None:
         for index, access in enumerate(accesses)
         if index and access.runs_along_rows
     }
-    bands = -(-height // LANES)
+    bands = ceil_div(height, LANES)
     for band, block in frame.units():
         top = frame.row(band // bands * height + (band % bands * LANES).at_most(height - LANES))
         for column in frame.columns(block, LANES):

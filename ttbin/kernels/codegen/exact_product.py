@@ -14,15 +14,16 @@ from ttbin.kernels.codegen.frame import Frame, advance
 from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.specs import LANES, SLICE, MatrixUnit, Product
 from ttbin.model.tensor import DType
+from ttbin.tensors.pages import ceil_div, round_up
 
 
 class ExactProductWriter(ProductWriter):
     def __init__(self, frame: Frame, product: Product, unit: MatrixUnit, steps: str) -> None:
         super().__init__(frame, product)
         self.unit, self.steps, self.patch_rows, code = unit, steps, product.patch_rows, self.code
-        self.slices_per_run = -(-product.run // SLICE)
+        self.slices_per_run = ceil_div(product.run, SLICE)
         self.slices = self.runs * self.slices_per_run
-        rows = product.tile_rows + -product.tile_rows % self.patch_rows
+        rows = round_up(product.tile_rows, self.patch_rows)
         self.sums, self.partials = (code.stack(F32, rows * product.panel_columns) for _ in range(2))
         self.left_slices = code.stack(F32, rows * Slice.WORDS)
         self.right_slice = Slice(code.stack(F32, LANES * Slice.WORDS), LANES)

@@ -66,8 +66,7 @@ def _within(uppers: Value, lowers: Value, lowest: int, highest: int) -> Value:
     while (half := uppers.type.lanes // 2) * uppers.type.bits >= 256:
         uppers = uppers.shuffle(range(half)).at_least(uppers.shuffle(range(half, 2 * half)))
         lowers = lowers.shuffle(range(half)).at_most(lowers.shuffle(range(half, 2 * half)))
-    fits = (uppers <= highest) & (lowers >= lowest)
-    return fits.code.call(fits.type(0), f"llvm.vector.reduce.and.{fits.type.suffix}", fits)
+    return ((uppers <= highest) & (lowers >= lowest)).all()
 
 
 def _power(bits: Value) -> Value:

@@ -9,6 +9,7 @@ from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, Spot, advance
 from ttbin.kernels.layout import count, lane_stride
 from ttbin.kernels.specs import LANES, Product
 from ttbin.model.tensor import DType
+from ttbin.tensors.pages import ceil_div
 
 _STREAMING_LEAD = 2048  # how far ahead to fetch panels that only one tile reads
 Tile = list[list[Variable]]
@@ -46,7 +47,7 @@ class ProductWriter:
     def _multiply_tile(self, first_row: Value, height: Value, panel: Value, upcoming: Variable) -> None:
         """Leaves the tile's sums in `self.sums`."""
         rows, tiles = self.product.matrix_rows, self.product.row_tiles
-        for option in sorted({rows // tiles, -(-rows // tiles)}):
+        for option in sorted({rows // tiles, ceil_div(rows, tiles)}):
             with self.code.when(height.equals(option)):
                 self._multiply(first_row, option, panel, upcoming)
 
@@ -88,7 +89,7 @@ class ProductWriter:
     def _prefetch(self, upcoming: Variable) -> None:
         """Bring the next panel towards the core while this one's tiles are computed, a little at each pair."""
         tiles = self.product.row_tiles // self.product.row_blocks
-        step = -(-self.pair_bytes // tiles)
+        step = ceil_div(self.pair_bytes, tiles)
         for offset in range(0, step, CACHE_LINE):
             upcoming.value.at(offset).prefetch(level=2)
         upcoming.value = upcoming.value.at(step)
@@ -132,7 +133,7 @@ class ProductWriter:
 
     def _finish_columns(self, first_row: Value, height: Value, first_column: Value, columns: int) -> None:
         lanes, together = min(LANES, columns), self.frame.lanes_at_once // LANES
-        per_row = -(-columns // lanes)
+        per_row = ceil_div(columns, lanes)
         for first in self.code.range(0, height * per_row, together):
             spots, sums = [], []
             for number in range(together):

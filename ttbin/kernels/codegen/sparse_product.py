@@ -9,6 +9,7 @@ from ttbin.kernels.codegen.builder import BOOL, F32, POINTER, U32, U64, Type, Va
 from ttbin.kernels.codegen.frame import CACHE_LINE, Frame, advance
 from ttbin.kernels.codegen.product import ProductWriter
 from ttbin.kernels.specs import Product
+from ttbin.tensors.pages import ceil_div
 
 _EVEN_BITS = 0x5555_5555_5555_5555
 _ROWS_AHEAD = 3
@@ -50,7 +51,7 @@ class SparseProductWriter(ProductWriter):
     def _add_block(self, height: Value, run: Value, within_run: Value, skippable: Value, following: Value) -> None:
         code, block_bytes = self.code, self.block // 2 * self.pair_bytes
         kept = skippable.select(code.index(0), (1 << self.block) - 1)
-        step = -(-block_bytes // (self.product.matrix_rows // self.product.row_tiles))
+        step = ceil_div(block_bytes, self.product.matrix_rows // self.product.row_tiles)
 
         def factors(row: Value) -> Value:
             return advance(self.starts.at(row * 8).load(POINTER), self.left.depth, run).at(within_run)
