@@ -241,3 +241,11 @@ def test_the_corpus_fits_and_every_op_is_understood(shared):
         assert all(each.died is None for each in placement.outputs if each), path
         for step in placement.steps:
             assert not step.footprint.doubt.startswith(("not modelled", "its operands")), (path, step.op.name)
+
+
+@pytest.mark.parametrize(("name", "attribute"), [("ttcore.composite", "decomposition"), ("ttnn.trace", "callee")])
+def test_other_ops_that_call_a_function_are_followed(name, attribute):
+    inner = negating("inner", times=2)
+    (x,), y = inner.inputs, Value(1, inner.outputs[0].type)
+    main = Program("main", False, (x,), (y,), (Op(name, (x,), (y,), {attribute: "inner"}),))
+    assert [step.scope.function for step in placed(main, inner).steps if step.launches] == ["inner", "inner"]

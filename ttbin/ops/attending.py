@@ -12,6 +12,7 @@ from ttbin.kernels.tensor import Tensor, apply, constant, maximum, where
 from ttbin.ops.arithmetic import arithmetic
 from ttbin.ops.call import Call
 from ttbin.ops.numerics import Fidelity
+from ttbin.tensors.pages import ceil_div
 
 FIDELITY = Fidelity(2, approximate=True)  # upstream's runtime gives these ops no compute config
 _BLOCK_SCORES = 1 << 20
@@ -35,7 +36,7 @@ class Band:
 
     def keys_for(self, queries: slice, keys: int) -> slice:
         """Those that some of the queries see, widened to a few common lengths."""
-        step = max(-(-keys // _BAND_STEPS), 128)
+        step = max(ceil_div(keys, _BAND_STEPS), 128)
         start, stop = max(queries.start - self.behind, 0), min(queries.stop + self.ahead, keys)
         length = min(max(math.ceil((stop - start) / step), 1) * step, keys)
         start = int(min(start, keys - length))
@@ -90,7 +91,7 @@ def logits(call: Call, query: Tensor, key: Tensor, scoring: Scoring, block: tupl
 
 
 def _slices(size: int, longest: int) -> Iterator[slice]:
-    step = -(-size // -(-size // max(longest, 1)))
+    step = ceil_div(size, ceil_div(size, max(longest, 1)))
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
@@ -98,7 +99,7 @@ def _block_slices(query: Tensor, keys: int, banded: bool) -> list[list[slice]]:
     """How the batch, the groups and the queries are cut."""
     batch, groups, heads, queries, _ = query.shape
     room = max(_BLOCK_SCORES, batch * groups * heads * queries * keys // _MOST_BLOCKS) // (heads * keys)
-    rows = min(max(room, 32), max(-(-queries // _BAND_STEPS), 128) if banded else queries, queries)
+    rows = min(max(room, 32), max(ceil_div(queries, _BAND_STEPS), 128) if banded else queries, queries)
     return [list(_slices(*cut)) for cut in ((batch, room // (rows * groups)), (groups, room // rows), (queries, rows))]
 
 

@@ -44,6 +44,11 @@ class Slot:
         return self.shards[device if len(self.shards) > 1 else 0]
 
 
+def shards_in(slots: Iterable[Slot | None]) -> list[tuple[Tensor, ...] | None]:
+    """What they hold now, to tell later which an op has written to."""
+    return [slot.shards if slot else None for slot in slots]
+
+
 def on_each_device(compute: Callable[..., Sequence[Tensor]], *operands: Slot | None) -> list[Slot]:
     """Apply a function of one device's tensors, once for all the devices that hold the same ones."""
     devices = range(max([len(slot.shards) for slot in operands if slot], default=1))
@@ -119,6 +124,12 @@ class Call:
     @property
     def devices(self) -> int:
         return self.context.mesh_shape[0] * self.context.mesh_shape[1]
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Numbers that tell this use of an op from every other."""
+        ops = [*(op for op, _ in self.context.callers if op), self.op]
+        return tuple(value.id for op in ops for value in op.results[:1])
 
     def held(self, dtype: DType) -> DType:
         return held_as(dtype, self.numerics)

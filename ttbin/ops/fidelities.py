@@ -3,6 +3,7 @@
 from ttbin.model.attributes import Record
 from ttbin.model.program import Op
 from ttbin.model.tensor import DType
+from ttbin.ops import kinds
 from ttbin.ops.numerics import Fidelity
 from ttbin.ops.spellings import modern
 
@@ -35,9 +36,9 @@ def _of_matmul(op: Op) -> Fidelity:
 
 def default_fidelity(op: Op) -> Fidelity:
     name, _ = modern(op)
-    if name in ("ttnn.matmul", "ttnn.linear", "ttnn.sparse_matmul"):
+    if name in kinds.MATMULS:
         return _of_matmul(op)
-    if name in ("ttnn.conv1d", "ttnn.conv2d", "ttnn.conv_transpose2d"):
+    if name in kinds.CONVOLUTIONS:
         return Fidelity(4, op.operands[0].dtype is weights_dtype(op) is DType.FLOAT32)
     if name == "ttnn.softmax":
         return Fidelity(4, fp32_accumulator=True, approximate=op.operands[0].dtype is not DType.FLOAT32)

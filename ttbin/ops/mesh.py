@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.tensor import Shape
 from ttbin.tensors.dtypes import Array
+from ttbin.tensors.pages import ceil_div
 
 Values = TypeVar("Values", Tensor, Array)
 Dimensions = Sequence[int | None]  # for each axis of a mesh, the dimension that it splits; None replicates
@@ -75,7 +76,7 @@ def chunks(x: Values, count: int, dimension: int | None) -> list[Values]:
     if dimension is None:
         return [x] * count
     axis = normalize_axis_index(dimension, x.ndim)
-    size = -(-x.shape[axis] // count)
+    size = ceil_div(x.shape[axis], count)
     keys: list[Any] = [(slice(None),) * axis + (slice(index * size, (index + 1) * size),) for index in range(count)]
     return [x[key] for key in keys]
 

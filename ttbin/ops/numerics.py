@@ -10,7 +10,7 @@ from ttbin.model.tensor import DType
 from ttbin.ops.block_rounding import rounded_to_blocks
 from ttbin.tensors.rounding import Rounding, round_to
 
-_LEVELS = ("lofi", "hifi2", "hifi3", "hifi4")
+LEVELS = ("lofi", "hifi2", "hifi3", "hifi4")
 ADJUSTMENT = "adjustment"  # the kind of a compute config that changes only what it names; `accuracy` makes them
 
 
@@ -102,17 +102,17 @@ class Fidelity:
             return self
         if compute_config.kind == ADJUSTMENT:
             own: dict[str, Attribute] = {
-                "math_fidelity": _LEVELS[self.phases - 1],
+                "math_fidelity": LEVELS[self.phases - 1],
                 "fp32_dest_acc_en": self.fp32_accumulator,
             }
             flags = {"packer_l1_acc": self.l1_accumulation, "math_approx_mode": self.approximate}
             compute_config = Record("", {**own, **flags, **compute_config})
         level = compute_config.get("math_fidelity") or "lofi"
-        if level not in _LEVELS:
-            raise ValueError(f"math_fidelity is {level}, which is none of {', '.join(_LEVELS)}")
+        if level not in LEVELS:
+            raise ValueError(f"math_fidelity is {level}, which is none of {', '.join(LEVELS)}")
         wide, in_l1 = (bool(compute_config.get(name)) for name in ("fp32_dest_acc_en", "packer_l1_acc"))
         approximate = compute_config.get("math_approx_mode") in (None, True)  # the one gap that it fills with true
-        return Fidelity(_LEVELS.index(level) + 1, wide, in_l1, approximate)
+        return Fidelity(LEVELS.index(level) + 1, wide, in_l1, approximate)
 
     def cut(self, left: Tensor, right: Tensor, numerics: Numerics) -> tuple[Tensor, Tensor]:
         """A product's operands with only the significant bits that reach the multipliers."""

@@ -13,6 +13,14 @@ _SAMPLE_SECONDS = 1
 _ADVICE = "If it needs longer, raise --while-seconds"
 
 
+def trip_count(initial: float, limit: float, step: float) -> int:
+    if initial >= limit:
+        return 0
+    if step <= 0:
+        raise ValueError(f"it counts from {initial} to {limit} in steps of {step}")
+    return int(-((initial - limit) // step))
+
+
 class Trips:
     """The loops of one program. Its methods raise ValueError."""
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from ttbin.errors import Error
+from ttbin.errors import Error, did_you_mean
 from ttbin.files import StrPath
 from ttbin.formats.ttrt_flags import IGNORED_FLAGS
 from ttbin.ops.numerics import Numerics
@@ -108,11 +108,8 @@ class Options:
     def parse(given: Mapping[str, Any]) -> "Options":
         """None stands for an option that is not given."""
         if unknown := [name for name in given if name not in NAMES and name not in IGNORED_FLAGS]:
-            import difflib
-
-            similar = difflib.get_close_matches(unknown[0], NAMES, 1)
-            advice = f"did you mean {similar[0]}?" if similar else "`ttbin run --help` lists them"
-            raise Error(f"there is no option {unknown[0]!r}: {advice}")
+            advice = did_you_mean(unknown[0], NAMES) or "; `ttbin run --help` lists them"
+            raise Error(f"there is no option {unknown[0]!r}{advice}")
         chosen = {name: _checked(name, value) for name, value in given.items() if value is not None and name in NAMES}
         if chosen.get("enable_golden") and chosen.get("disable_golden"):
             raise Error("enable_golden and disable_golden contradict each other")

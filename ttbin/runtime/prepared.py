@@ -12,15 +12,12 @@ from ttbin.kernels.graph import Node, in_dependency_order
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import TILE, Shape
+from ttbin.ops import kinds
 from ttbin.ops.call import Call, Slot
 
-_CONVOLUTIONS = {"ttnn.conv1d", "ttnn.conv2d", "ttnn.conv_transpose2d"}
 _PREPARING = {f"ttnn.prepare_{conv}_{part}" for conv in ("conv2d", "conv_transpose2d") for part in ("weights", "bias")}
-CONVERSIONS = {
-    f"ttnn.{name}"
-    for name in ("typecast", "to_device", "from_device", "to_layout", "to_memory_config", "to_tensor_spec", "assign")
-}
-CONCERNED = _CONVOLUTIONS | _PREPARING | CONVERSIONS
+CONVERSIONS = {*kinds.CONVERSIONS, "ttnn.assign"}
+CONCERNED = {*kinds.CONVOLUTIONS} | _PREPARING | CONVERSIONS
 
 
 def _is_readable(name: str, shape: Shape, attributes: Mapping[str, Any]) -> bool:

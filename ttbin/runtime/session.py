@@ -50,7 +50,10 @@ class Session:
         self.binary = binary if isinstance(binary, Binary) else load(binary)
         self.beside = Beside.of(self.binary.name) if self.options.enable_golden else None
         if self.beside and (stated := self.beside.read_record().get("options")):
-            self.options = Options.parse(stated | {key: value for key, value in options.items() if value is not None})
+            try:
+                self.options = Options.parse(stated | {key: each for key, each in options.items() if each is not None})
+            except Error as error:
+                raise Error(f"{self.beside.record}: {error}") from None
         self._check_destinations(self.options.inputs)
         self.replay: Replay | None = None
         if self.binary.light_metal:
@@ -141,9 +144,8 @@ class Session:
         supplied = [array if isinstance(array, Resident) else Shards(array) for array in arrays]
         if self.options.loops > 1:
             # As on a device, parameters are uploaded once, before the first loop.
-            for number, attributes in enumerate(self.program.input_attributes[: len(supplied)]):
-                is_weight = attributes.get("ttcore.argument_type") in ("parameter", "constant")
-                if is_weight and not isinstance(supplied[number], Resident):
+            for number, kind in enumerate(self.program.input_kinds[: len(supplied)]):
+                if kind in ("parameter", "constant") and not isinstance(supplied[number], Resident):
                     supplied[number] = Resident(arrays[number], copy=False)
         for shards in supplied if is_checked else ():
             shards.is_checked = True

@@ -37,17 +37,26 @@ def _finding_its_device(program: Program) -> Program:
         program,
         inputs=tuple(compress(program.inputs, kept)),
         input_attributes=tuple(compress(program.input_attributes, kept)),
+        input_locations=tuple(compress(program.input_locations, kept)),
         ops=(*(Op("ttnn.get_device", (), (device,), {}) for device in devices), *program.ops),
     )
 
 
-def reachable_ops(binary: Binary, program: Program) -> Iterator[Op]:
-    unvisited = {other.name: other for other in binary.programs if other is not program}
-    pending = [program]
+def reachable(binary: Binary, names: Iterable[str]) -> dict[str, Program]:
+    """Those of these functions that the binary has, and all that they run."""
+    unvisited, found = {program.name: program for program in binary.programs}, {}
+    pending = sorted(names)
     while pending:
-        function = pending.pop()
-        yield from function.ops
-        pending += [unvisited.pop(name) for name in sorted(function.callees) if name in unvisited] if unvisited else ()
+        if function := unvisited.pop(pending.pop(), None):
+            found[function.name] = function
+            pending += sorted(function.callees)
+    return found
+
+
+def reachable_ops(binary: Binary, program: Program) -> Iterator[Op]:
+    yield from program.ops
+    for function in reachable(binary, program.callees).values():
+        yield from function.ops if function.name != program.name else ()
 
 
 def count_ops(binary: Binary) -> int:

@@ -2,22 +2,19 @@
 
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
+from ttbin.ops import kinds
 from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.numerics import Numerics
-from ttbin.ops.spellings import modern
 from ttbin.runtime.comparison import Tolerance
 from ttbin.runtime.options import Options
 from ttbin.runtime.support import reachable_ops
 
 _LOFI_SHRINKAGE = 0.025  # it keeps 5 and 7 bits of its operands, and rounds neither up
 _MOST_SHRINKAGE = 0.1
-_PRODUCTS = ("ttnn.matmul", "ttnn.linear", "ttnn.sparse_matmul")
 
 
 def _is_lofi(op: Op) -> bool:
-    name, _ = modern(op)
-    multiplies = name in _PRODUCTS or name.startswith("ttnn.conv")
-    return multiplies and len(op.operands) > 1 and fidelity_of(op).phases == 1
+    return op.name in kinds.PRODUCTS and len(op.operands) > 1 and fidelity_of(op).phases == 1
 
 
 def tolerance_for(binary: Binary, program: Program, options: Options) -> Tolerance:

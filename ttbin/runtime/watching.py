@@ -8,11 +8,11 @@ from ttbin.errors import Error
 from ttbin.kernels.tensor import Tensor, host
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
-from ttbin.ops.call import Call, Slot
+from ttbin.ops.call import Call, Slot, shards_in
 from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output, dtype_shown
-from ttbin.runtime.support import reachable_ops
+from ttbin.runtime.support import reachable
 from ttbin.tensors.dtypes import Array
 
 Selectors = int | str | Iterable[int | str]
@@ -38,7 +38,7 @@ class Executed(NamedTuple):
 
 def sites(binary: Binary, program: Program) -> list[Site]:
     """The ops of `program`, then those of the functions that it reaches."""
-    reached = {name for op in reachable_ops(binary, program) for name in op.callees} | {program.name}
+    reached = {program.name, *reachable(binary, program.callees)}
     functions = sorted((each for each in binary.programs if each.name in reached), key=lambda f: f.name != program.name)
     return [
         Site(function.name, number, op, f"{function.name}/" * (function.name != program.name) + str(number))
@@ -77,20 +77,30 @@ def _matching(among: Sequence[Site], main: str, word: str) -> list[Site]:
     return [site for site in among if patterns and all(each.search(site.op.location) for each in patterns)]
 
 
+class SiteFinder:
+    """Tells which of some sites an op is at while it is lowered."""
+
+    def __init__(self, among: Iterable[Site]) -> None:
+        self._sites = {(site.function, id(site.op)): site for site in among}
+
+    def __call__(self, call: Call) -> Site | None:
+        return self._sites.get((call.context.callers[-1][1].name, id(call.op)))
+
+
 class Watcher(Observer):
     """Calls back after each run of the chosen ops, in the order of running: a call comes after the ops that it runs."""
 
     def __init__(self, chosen: Iterable[Site], callback: Callable[[Executed], object]) -> None:
-        self._sites = {(site.function, id(site.op)): site for site in chosen}
+        self._site_of = SiteFinder(chosen)
         self._callback = callback
         self._shards_before: list[list[tuple[Tensor, ...] | None]] = []
 
     def before(self, call: Call, operands: Slots) -> None:
-        self._shards_before.append([slot.shards if slot else None for slot in operands])
+        self._shards_before.append(shards_in(operands))
 
     def after(self, call: Call, operands: Slots, results: Slots) -> None:
         before = self._shards_before.pop()
-        if site := self._sites.get((call.context.callers[-1][1].name, id(call.op))):
+        if site := self._site_of(call):
             made = [(value, slot) for value, slot in zip(call.op.results, results, strict=True) if slot]
             given = zip(call.op.operands, operands, before, strict=True)
             if shown := made or [(value, slot) for value, slot, old in given if slot and slot.shards != old]:

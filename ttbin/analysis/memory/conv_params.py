@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
 
+from ttbin.device.memory_map import CARDS
 from ttbin.errors import Error, did_you_mean
 from ttbin.formats.systems import system_named
 from ttbin.model.system import Chip
@@ -13,9 +14,10 @@ from ttbin.ops.footprints.parts import Compute
 from ttbin.ops.footprints.windows.conv_settings import PLAIN_SETTINGS, Conv, ConvSettings
 from ttbin.ops.footprints.windows.geometry import Window
 from ttbin.ops.footprints.windows.slicing import AXES, Slicing
+from ttbin.ops.numerics import LEVELS
 
-# For each architecture: a card that has it, and where ttnn 0.81.1 lets L1's allocations start.
-ARCHITECTURES = {"blackhole": ("p150", 111744), "wormhole_b0": ("n150", 105824)}
+# For each architecture: where ttnn 0.81.1 lets L1's allocations start.
+ARCHITECTURES = {"blackhole": 111744, "wormhole_b0": 105824}
 _DTYPES = ("bfloat16", "float32", "bfloat8_b", "bfloat4_b")
 _LAYOUTS = ("tile", "row_major")
 CHOICES: Mapping[str, tuple[str, ...]] = {
@@ -27,7 +29,7 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "input_buffer_type": ("dram", "l1"),
     "shard_layout": ("height_sharded", "block_sharded", "width_sharded"),
     "slice_config": ("l1_full", *AXES),
-    "math_fidelity": ("lofi", "hifi2", "hifi3", "hifi4"),
+    "math_fidelity": LEVELS,
 }
 _LARGEST = 1 << 31
 
@@ -144,9 +146,8 @@ def chip_named(arch: str, grid: tuple[int, int] | None) -> Chip:
     name = str(arch).strip().lower()
     if (name := "wormhole_b0" if name == "wormhole" else name) not in ARCHITECTURES:
         raise Error(f"arch must be one of {', '.join(ARCHITECTURES)}, not {arch!r}")
-    card, l1_base = ARCHITECTURES[name]
-    chip = system_named(card).chips[0]
+    chip = system_named(CARDS[name]).chips[0]
     sides = chip.grid if grid is None else grid if isinstance(grid, Sequence) else ()
     if len(sides) != 2 or not all(side in range(1, 65) for side in sides):
         raise Error(f"grid must be the worker cores as (x, y), each from 1 to 64, not {grid!r}")
-    return replace(chip, l1_unreserved_base=l1_base, grid=(int(sides[0]), int(sides[1])))
+    return replace(chip, l1_unreserved_base=ARCHITECTURES[name], grid=(int(sides[0]), int(sides[1])))

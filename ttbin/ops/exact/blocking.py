@@ -8,6 +8,7 @@ from ttbin.ops.call import Call
 from ttbin.ops.footprints import footprint_of
 from ttbin.ops.footprints.script import L1State, Launch
 from ttbin.ops.numerics import Fidelity
+from ttbin.tensors.pages import ceil_div
 
 
 class Blocks(NamedTuple):
@@ -42,7 +43,7 @@ def _partials_of(fidelity: Fidelity, in_l1: bool, output: DType, is_convolution:
 
 def matrix_unit(fidelity: Fidelity, blocks: Blocks, depth: int, output: DType) -> MatrixUnit:
     """For a product of `depth` terms, with padding."""
-    count, is_convolution = -(-depth // (blocks.tiles * SLICE)) if blocks.tiles else 1, bool(blocks.window_channels)
+    count, is_convolution = ceil_div(depth, blocks.tiles * SLICE) if blocks.tiles else 1, bool(blocks.window_channels)
     in_l1 = fidelity.l1_accumulation and count > (2 if is_convolution and not blocks.has_bias else 1)
     partials = _partials_of(fidelity, in_l1, output, is_convolution)
     loses_bits = partials.is_block or (fidelity.fp32_accumulator and partials is DType.BFLOAT16)

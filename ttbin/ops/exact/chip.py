@@ -20,6 +20,7 @@ from ttbin.ops.exact.blocking import Blocks, blocks_of, matrix_unit
 from ttbin.ops.exact.windows import unrolled
 from ttbin.ops.functions import is_nan
 from ttbin.ops.numerics import Fidelity, Numerics, rounded
+from ttbin.tensors.pages import round_up
 
 
 def _elementwise(*dtypes: DType) -> Fidelity:
@@ -51,7 +52,7 @@ class ChipArithmetic(Arithmetic):
         return blocks_of(self._call)
 
     def _product(self, a: Tensor, b: Tensor, blocks: Blocks, run: int | None = None) -> Tensor:
-        depth = a.shape[-1] // run * (run + -run % SLICE) if run else math.prod(a.shape[-1:])
+        depth = a.shape[-1] // run * round_up(run, SLICE) if run else math.prod(a.shape[-1:])
         unit = matrix_unit(self._fidelity, blocks, depth, self._call.result.dtype)
         self._partials = unit.partials
         return folding.matmul(a, b, run, unit)

@@ -6,7 +6,7 @@ size. An op of a kind that was never recorded is not called optimistic, since no
 
 import math
 
-from ttbin.model.attributes import Attribute, Record
+from ttbin.model.attributes import Attribute
 from ttbin.model.program import Op
 from ttbin.model.tensor import DType
 from ttbin.ops.exact import vector
@@ -22,13 +22,7 @@ _DEEP = {(1, False): 4096, (1, True): 32768, (2, False): 256, (2, True): 1024}
 
 
 def _activations(op: Op) -> list[Attribute]:
-    found: list[Attribute] = []
-    for key, value in op.attributes.items():
-        if isinstance(value, Record) and key.endswith("_config"):
-            found += [value.get("activation"), value.get("fused_activation")]
-        elif key.removesuffix("s").endswith("activation"):
-            found += value if isinstance(value, tuple) else [value]
-    return list(filter(None, found))
+    return [each for fused in op.activations.values() for each in (fused if isinstance(fused, tuple) else [fused])]
 
 
 def _integers(attribute: Attribute) -> list[int]:

@@ -10,6 +10,7 @@ from ttbin.kernels.tensor import Tensor
 from ttbin.ops.arithmetic import Sweep
 from ttbin.ops.conv_weights import block_diagonal
 from ttbin.ops.exact.blocking import Blocks
+from ttbin.tensors.pages import ceil_div
 
 
 class Unrolled(NamedTuple):
@@ -40,7 +41,7 @@ def unrolled(x: Tensor, weight: Tensor, sweep: Sweep, blocks: Blocks) -> Unrolle
     window, weight = weight.shape[2:], _bundled(weight, sweep.groups)
     bundles, filters, channels, _ = weight.shape
     width = blocks.window_channels if blocks.window_channels and bundles == 1 else channels
-    extra, cores, taps = -channels % width, -(-channels // width), _taps_per_block(window, blocks)
+    extra, cores, taps = -channels % width, ceil_div(channels, width), _taps_per_block(window, blocks)
     image = shaping.pad(x, [(0, 0), *sweep.padding, (0, extra)]).contiguous()
     patches = shaping.windows(image, window, sweep.stride, sweep.dilation)
     positions = patches.shape[: x.ndim - 1]
@@ -50,6 +51,6 @@ def unrolled(x: Tensor, weight: Tensor, sweep: Sweep, blocks: Blocks) -> Unrolle
         patches.reshape(bundles, math.prod(positions), -1),
         weight.permute(0, 4, 2, 5, 3, 1).reshape(bundles, -1, filters),
         taps * width if width % SLICE else width,
-        blocks._replace(tiles=-(-taps * width // SLICE)) if blocks.window_channels else blocks,
+        blocks._replace(tiles=ceil_div(taps * width, SLICE)) if blocks.window_channels else blocks,
         (*positions, bundles * filters),
     )

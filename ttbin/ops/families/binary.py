@@ -1,4 +1,4 @@
-"""Binarys of two or three broadcast operands."""
+"""Functions of two or three broadcast operands."""
 
 import operator
 from collections.abc import Sequence

@@ -10,7 +10,7 @@ from ttbin.model.tensor import DType
 from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import define
 from ttbin.ops.nesting import Leaders, Lowered, Nest, Runnable, leaders_of, packed, unpacked
-from ttbin.ops.trips import Trips
+from ttbin.ops.trips import Trips, trip_count
 from ttbin.tensors.dtypes import Array
 
 Bound = int | Mapping[str, Any] | None  # a constant, or a constant and the operand that replaces it
@@ -57,14 +57,6 @@ def _check_alike(name: str, got: Sequence[Tensor], wanted: Sequence[Tensor]) -> 
         raise ValueError(f"{name} returns {list(got)}, not {list(wanted)}")
 
 
-def _trip_count(initial: float, limit: float, step: float) -> int:
-    if initial >= limit:
-        return 0
-    if step <= 0:
-        raise ValueError(f"it counts from {initial} to {limit} in steps of {step}")
-    return int(-((initial - limit) // step))
-
-
 @dataclass(frozen=True, slots=True)
 class _Loop:
     call: Call
@@ -81,7 +73,7 @@ class _Loop:
             return [slot for slot in call.context.lower(call.context.function(name), state) if slot]
 
         counted = [_agreed(call, bound, [*state, *self.bounds]) for bound in self.bounds]
-        with call.context.trips.of_a_loop(None if self.condition else _trip_count(*counted)) as trips:
+        with call.context.trips.of_a_loop(None if self.condition else trip_count(*counted)) as trips:
             for _ in trips:
                 if self.condition and not _agreed(call, run(self.condition)[0], state):
                     break
@@ -151,7 +143,7 @@ def _repeat(
     """`owners` has the decision that each array of the state follows: devices may leave a loop at different trips."""
     body, *condition = graphs
     numbers, deciders = [bound.item() for bound in bounds], len(bounds) // 3
-    counts = [_trip_count(*numbers[decider::deciders]) for decider in range(deciders)]
+    counts = [trip_count(*numbers[decider::deciders]) for decider in range(deciders)]
     with limits.of_a_loop(None if condition else max(counts)) as trips:
         for trip in trips:
             goes_on = [bool(each.item()) for each in condition[0](state)] if condition else [trip < n for n in counts]

@@ -20,6 +20,7 @@ from ttbin.ops.definition import define
 from ttbin.ops.fidelities import default_fidelity, weights_dtype
 from ttbin.ops.numerics import rounded
 from ttbin.ops.signature import Count, Size
+from ttbin.tensors.pages import ceil_div, round_up
 from ttbin.tensors.rounding import Rounding
 
 _TUNING = ("conv2d_slice_config", "output_dtype")
@@ -64,7 +65,7 @@ def _by_phase(weight: Tensor, axis: int, stride: int, dilation: int) -> Tensor:
     spaced = padded_to(weight.reshape(*before, -1, 1, *after), (*before, weight.shape[axis], dilation, *after))
     extent = (weight.shape[axis] - 1) * dilation + 1
     dilated = spaced.reshape(*before, -1, *after).narrow(axis, 0, extent)
-    whole = padded_to(dilated, (*before, extent + -extent % stride, *after))
+    whole = padded_to(dilated, (*before, round_up(extent, stride), *after))
     return whole.reshape(*before, -1, stride, *after).narrow(axis, -1, None, -1)
 
 
@@ -86,7 +87,7 @@ def _spread(
     _, channels, tall, _, wide, _ = weight.shape
     phased = weight.reshape(groups, -1, *weight.shape[1:]).permute(0, 4, 6, 1, 2, 3, 5)
     padding = [
-        ((taps - 1) * gap, max(-(-stop // axis.stride) - axis.size, 0))
+        ((taps - 1) * gap, max(ceil_div(stop, axis.stride) - axis.size, 0))
         for taps, gap, stop, axis in zip((tall, wide), gaps, stops, axes, strict=True)
     ]
     y = on.convolve(image, phased.reshape(-1, channels, tall, wide), Sweep((1, 1), padding, gaps, groups))

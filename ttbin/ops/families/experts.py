@@ -22,6 +22,7 @@ from ttbin.ops.numerics import Fidelity
 from ttbin.ops.routed import for_chosen_rows
 from ttbin.ops.signature import Count, Size, Tensor4D
 from ttbin.tensors.dtypes import BFLOAT16, Array
+from ttbin.tensors.pages import ceil_div, round_up
 from ttbin.tensors.rounding import Rounding
 
 _ALIGNED = 4  # records start every 16 bytes, which is this many words
@@ -152,7 +153,7 @@ def moe_compute(
 
 def _record_size(experts: int) -> int:
     """A record is a token, its choice for each expert, and its score for each."""
-    return -(-(1 + 2 * experts) // _ALIGNED) * _ALIGNED
+    return round_up(1 + 2 * experts, _ALIGNED)
 
 
 def _dense_rows(counts: Array, tokens: int, height: int) -> tuple[Array, Array, Array, Array]:
@@ -162,7 +163,7 @@ def _dense_rows(counts: Array, tokens: int, height: int) -> tuple[Array, Array, 
     ends = shares.cumsum(1)[expert]
     core_row = (place[:, None] >= ends).sum(1)
     start = (ends - shares[expert])[np.arange(len(place)), core_row]
-    return expert, place, core_row, expert * -(-tokens // height) + place - start
+    return expert, place, core_row, expert * ceil_div(tokens, height) + place - start
 
 
 def _as_shards(dense: Array, cores: Sequence[int], width: int) -> Array:

@@ -14,6 +14,7 @@ from ttbin.ops.families.normalization import normalized
 from ttbin.ops.indices import checked
 from ttbin.ops.numerics import Fidelity
 from ttbin.ops.signature import Count, Size, Tensor4D
+from ttbin.tensors.pages import round_up
 
 
 def _in_heads(x: Tensor, counts: Sequence[int], groups: int = 1) -> list[Tensor]:
@@ -78,7 +79,7 @@ def join_heads(call: Call, x: Tensor4D) -> Tensor:
 def _rows_as_declared(call: Call, y: Tensor) -> Tensor:
     """These ops show the padding of their last tile of rows, in some releases. It is zeros here."""
     rows, declared = y.shape[-2], call.result.shape[-2]
-    spare = declared - rows if declared == rows + -rows % TILE[0] else 0
+    spare = declared - rows if declared == round_up(rows, TILE[0]) else 0
     return shaping.pad(y, [*[(0, 0)] * (y.ndim - 2), (0, spare), (0, 0)])
 
 

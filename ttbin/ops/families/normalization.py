@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from ttbin.kernels.folding import fold, mean
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.attributes import Record
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import TILE, DType
 from ttbin.ops.arithmetic import FLOAT32, Arithmetic, configured
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.functions import rsqrt
 from ttbin.ops.signature import Count
+from ttbin.tensors.pages import round_up
 
 
 def softmax(x: Tensor, axis: int, on: Arithmetic = FLOAT32, narrow: bool = False) -> Tensor:
@@ -46,7 +47,7 @@ def affine(y: Tensor, weight: Tensor | None, bias: Tensor | None, on: Arithmetic
 
     def per_column(vector: Tensor) -> Tensor:
         width = y.shape[-1]
-        if vector.size not in (1, width, width + -width % 32):
+        if vector.size not in (1, width, round_up(width, TILE[1])):
             raise ValueError(f"a weight or bias of shape {list(vector.shape)} does not suit {width} channels")
         return vector.reshape(-1)[:width]
 

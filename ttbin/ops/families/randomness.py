@@ -15,6 +15,7 @@ from ttbin.ops.families.sorting import leading
 from ttbin.ops.functions import is_nan
 from ttbin.ops.indices import checked, take_along
 from ttbin.tensors.dtypes import Array
+from ttbin.tensors.pages import ceil_div
 
 _THREEFRY_PARITY = 0x1BD11BDA
 _MOST_CANDIDATES = 32  # that the device's sampling keeps
@@ -22,19 +23,13 @@ _MOST_CANDIDATES = 32  # that the device's sampling keeps
 
 def _uniform(call: Call, shape: Shape, seed: int | None, device: int = 0) -> Tensor:
     """In [0, 1), and the same on every run and machine. Without a seed, each op has a stream of its own."""
-    key = [device, seed % (1 << 32)] if seed else [device, 0, *_identity(call)]
+    key = [device, seed % (1 << 32)] if seed else [device, 0, *(number + 1 for number in call.identity)]
 
     def draw() -> list[Array]:
         size = math.prod(shape)
-        return [np.random.PCG64(key).random_raw(-(-size // 2)).view(np.uint32)[:size].reshape(shape)]
+        return [np.random.PCG64(key).random_raw(ceil_div(size, 2)).view(np.uint32)[:size].reshape(shape)]
 
     return (call.on_host(draw, results=[(shape, DType.UINT32)])[0] >> 8).astype(DType.INT32) * 2.0**-24
-
-
-def _identity(call: Call) -> list[int]:
-    """Numbers that tell this use of an op from every other."""
-    ops = [*(op for op, _ in call.context.callers if op), call.op]
-    return [value.id + 1 for op in ops for value in op.results[:1]]
 
 
 @define("ttnn.rand")

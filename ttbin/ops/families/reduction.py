@@ -14,7 +14,7 @@ from ttbin.ops.arithmetic import configured
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import is_float, is_nan
-from ttbin.ops.indices import require_addressable
+from ttbin.ops.indices import COMBINERS, require_addressable
 
 _FOLDS = {
     "ttnn.prod": "multiply",
@@ -24,7 +24,6 @@ _FOLDS = {
     "ttnn.reduce_bitwise_or": "or",
     "ttnn.reduce_bitwise_xor": "xor",
 }
-_SCANS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def _as_declared(call: Call, y: Tensor) -> Tensor:
@@ -86,8 +85,8 @@ def scan(
         return x
     axis = normalize_axis_index(dim, x.ndim)
     terms = x.narrow(axis, -1, None, -1) if reverse else x
-    if reduction in _SCANS:
-        totals = folding.scan(_SCANS[reduction], terms, axis)
+    if combiner := COMBINERS.get(reduction):
+        totals = folding.scan(combiner, terms, axis)
     else:
         (totals,) = call.on_host(lambda values: [np.logaddexp.accumulate(values.astype(np.float64), axis)], terms)
     return totals.narrow(axis, -1, None, -1) if reverse else totals

@@ -20,6 +20,7 @@ from ttbin.ops.families.collectives import in_groups
 from ttbin.ops.indices import checked
 from ttbin.ops.signature import Count, Slot4D
 from ttbin.tensors.dtypes import Array
+from ttbin.tensors.pages import ceil_div
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -168,7 +169,7 @@ def remap(call: Call, scores: Slot, mapping: Slot, chosen: Slot4D, *, reduction_
     """Each token's scores for the device's own experts, and which of these any token in a block has chosen."""
     chosen = checked_choices(call, chosen, mapping, one_hot=True)
     _, batch, length, _ = chosen.on(0).shape
-    experts, blocks = mapping.on(0).shape[-2] // mapping.on(0).shape[-1], -(-batch * length // reduction_size)
+    experts, blocks = mapping.on(0).shape[-2] // mapping.on(0).shape[-1], ceil_div(batch * length, reduction_size)
 
     def localize(device: int, scores: Array, mapping: Array, chosen: Array) -> list[Array]:
         own = experts_on(mapping, device, one_hot=True)[:experts]

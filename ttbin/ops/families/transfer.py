@@ -1,6 +1,7 @@
 """Ops that move a tensor or change its format. Values stay row-major here, so only a new type changes anything."""
 
 from ttbin.kernels.tensor import Tensor, full
+from ttbin.ops import kinds
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.families.casting import typecast
@@ -14,14 +15,7 @@ def converted_copy(call: Call, x: Slot, *, wrap: bool = False) -> list[Slot]:
     return [Slot(shards, x.whole and not result.on_device)]
 
 
-@define(
-    "ttnn.to_device",
-    "ttnn.from_device",
-    "ttnn.to_layout",
-    "ttnn.to_memory_config",
-    "ttnn.to_tensor_spec",
-    whole_mesh=True,
-)
+@define(*kinds.TRANSFERS, whole_mesh=True)
 def convert(call: Call, x: Slot, destination: Slot | None = None) -> list[Slot]:
     """With nothing to change, ttnn returns the tensor itself, so a later write in place shows in both."""
     if destination:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.model.program import Op, Program
+from ttbin.ops.spellings import NAMES
+from ttbin.ops.trips import trip_count
 from ttbin.runtime.placement.ledger import Handle, Ledger, allocations_of
 from ttbin.runtime.placement.records import Allocation, Scope, Step
 
@@ -17,7 +19,7 @@ class Walker:
         self.leaks: list[Allocation] = []
         self._const_evals: dict[tuple[object, ...], Handles] = {}
         self._calls: dict[str, Callable[[Step, Handles], Handles]] = {
-            "func.call": self._call,
+            **dict.fromkeys(("func.call", "ttcore.composite", "ttnn.trace"), self._call),
             "ttcore.load_cached": self._load_cached,
             "ttcore.while_loop": self._loop,
             "ttcore.case": self._branch,
@@ -45,7 +47,8 @@ class Walker:
         for op in program.ops:
             operands = [held.get(value.id) for value in op.operands]
             results: Handles = ()
-            if op.name == "ttnn.deallocate":
+            name = NAMES.get(op.name, op.name)
+            if name == "ttnn.deallocate":
                 ledger.begin(op, scope, operands)
                 ledger.release(operands[0] if operands else None, bool(op.attributes.get("force")))
             elif op.name in self._calls and not op.is_cpu_call:
@@ -56,7 +59,7 @@ class Walker:
                 if blank and _has_destination(op, blank):
                     ledger.release(operands[-1])  # the result takes its place
                 results = ledger.run(op, scope, operands)
-                if op.name == "ttnn.empty":
+                if name == "ttnn.empty":
                     blank.update(value.id for value in op.results)
                 elif op.name == "ttnn.begin_trace_capture" and scope.caller:
                     scope = replace(outside, first_run_only=scope.caller.scope.first_run_only)
@@ -90,7 +93,7 @@ class Walker:
         return outputs
 
     def _call(self, step: Step, operands: Handles) -> Handles:
-        return self._enter(step, step.op.attributes.get("callee"), operands)
+        return self._enter(step, next(iter(step.op.callees), None), operands)
 
     def _load_cached(self, step: Step, operands: Handles) -> Handles:
         callee = self._function(step, step.op.attributes.get("callee")).name
@@ -165,6 +168,6 @@ def _has_destination(op: Op, blank: set[int]) -> bool:
 
 def _trip_count(op: Op) -> int | None:
     initial, limit, step = (op.attributes.get(name) for name in ("initial", "limit", "step"))
-    if isinstance(initial, int) and isinstance(limit, int) and isinstance(step, int) and step:
-        return max(-((initial - limit) // step), 0)
+    if isinstance(initial, int) and isinstance(limit, int) and isinstance(step, int) and step > 0:
+        return trip_count(initial, limit, step)
     return None
