@@ -147,6 +147,8 @@ def test_minus_zero_is_not_taken_for_the_default():
         ({"colour": "Blue"}, "Node.colour cannot hold 'Blue'"),
         ({"numbers": "12"}, "Node.numbers cannot hold '12'"),
         ({"choice_type": "Twig", "choice": {}}, "Node.choice_type is 'Twig', not one of Leaf, Other"),
+        ({"text": "\ud800"}, "Node.text cannot hold"),
+        ({"choices_type": ["Leaf"], "choices": []}, "Node.choices cannot hold"),
         ({"choice": {}}, "Node.choice_type is None"),
         ({"children": [{"height": 1}]}, "Node.height does not exist"),
     ],

@@ -112,7 +112,7 @@ class Builder:
                 raise Unwritable(f"{kind.name}.{name} does not exist")
             try:
                 slots.update(self._field(kind, name, value, values.get(f"{name}_type")))
-            except (struct.error, KeyError, TypeError, OverflowError, AttributeError):
+            except (struct.error, KeyError, TypeError, ValueError, OverflowError, AttributeError):
                 shown = values.get(f"{name}_type") or value
                 raise Unwritable(f"{kind.name}.{name} cannot hold {shown!r:.60}") from None
         key = (kind, *sorted(slots.items()))
