@@ -109,3 +109,14 @@ def test_report_writes_one_page_without_the_files_folder(cli, tmp_path):
     (page,) = tmp_path.iterdir()
     assert "ttnn.linear" in page.read_text("utf-8")
     assert str(SAMPLES) not in page.read_text("utf-8")
+
+
+def test_a_function_may_take_its_device(cli, tmp_path):
+    (tmp_path / "m.mlir").write_text("""
+        func.func @f(%device: !ttnn.device, %x: tensor<32x32xf32> loc("pixels")) -> tensor<32x32xf32> {
+          %0 = "ttnn.neg"(%x) : (tensor<32x32xf32>) -> tensor<32x32xf32>
+          return %0 : tensor<32x32xf32>
+        }""")
+    assert "neg" in cli("perf", tmp_path / "m.mlir", "--no-emulate").out
+    cli("report", tmp_path / "m.mlir", "-o", tmp_path / "m.html")
+    assert '"label":"pixels"' in (tmp_path / "m.html").read_text()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ttbin.analysis.hoist.choosing import is_bookkeeping, reachable
+from ttbin.analysis.hoist.choosing import is_bookkeeping
 from ttbin.analysis.hoist.drafts import Draft
 from ttbin.analysis.opening import open_session, planned
 from ttbin.errors import Error
@@ -14,14 +14,15 @@ from ttbin.model.attributes import Dense
 from ttbin.model.binary import Binary, Golden, Origin
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import TensorSpec
-from ttbin.ops.call import Call
+from ttbin.ops.call import Call, shards_in
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.goldens import op_key
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.report import Report
 from ttbin.runtime.session import Session, Tensors
-from ttbin.runtime.watching import Selectors, Site, select, sites
+from ttbin.runtime.support import reachable
+from ttbin.runtime.watching import Selectors, Site, SiteFinder, select, sites
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 _INHERITED = ("inputs", "init", "seed", "split", "enable_golden", "disable_golden", "program_index")
@@ -89,20 +90,18 @@ class _Cut(Observer):
         self.written: dict[int, Value] = {}  # what the ops change in place
         self.trips, self._trip = 0, trip
         self._first_readers = {value.id: op for op in reversed(self.ops) for value in op.operands}
-        self._own = {id(op) for op in self.ops}
-        self._before: list[list[object]] = []
+        own = {id(op) for op in self.ops}
+        self._is_own = SiteFinder(site for site in self.sites if id(site.op) in own)
+        self._before: list[Sequence[object]] = []
 
     @property
     def has_run(self) -> bool:
         return self.trips > self._trip
 
-    def _is_own(self, call: Call) -> bool:
-        return id(call.op) in self._own and call.context.callers[-1][1].name == self.function.name
-
     def before(self, call: Call, operands: Slots) -> None:
         if not self._is_own(call):
             return
-        self._before.append([slot and slot.shards for slot in operands])
+        self._before.append(shards_in(operands))
         if call.op is self.ops[0]:
             call.on_host(self._count, results=[], effect=True)
         for value, slot in zip(call.op.operands, operands, strict=True):

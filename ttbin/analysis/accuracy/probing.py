@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ttbin.analysis.accuracy.streams import Operands, Stream, pairs, shards_of, widened, written
+from ttbin.analysis.accuracy.streams import Operands, Stream, pairs, widened, written
 from ttbin.analysis.accuracy.what_if import Change
-from ttbin.ops.call import Call, Slot
+from ttbin.ops.call import Call, Slot, shards_in
 from ttbin.ops.numerics import Numerics, rounded
 from ttbin.runtime.lowering import Observer, Slots
-from ttbin.runtime.watching import Site
+from ttbin.runtime.watching import Site, SiteFinder
 from ttbin.tensors.dtypes import Array
 from ttbin.tensors.rounding import Rounding
 
@@ -22,19 +22,19 @@ class Probe(Observer):
     """Watches a run of the reference. One plan serves all the sites: each run adds the error of the `active` one."""
 
     def __init__(self, sites: Iterable[Site], changes: Mapping[str, Change], numerics: Numerics) -> None:
-        self._sites = {(site.function, id(site.op)): site for site in sites}
+        self._site_of = SiteFinder(sites)
         self._changes, self._numerics = changes, numerics
         self._before: list[Operands] = []
         self.active = ""
 
     def before(self, call: Call, operands: Slots) -> None:
-        self._before.append(shards_of(operands))
+        self._before.append(shards_in(operands))
 
     def after(self, call: Call, operands: Slots, results: Slots) -> None:
         references = self._before.pop()
         if call.op.name in _REPORTING:
             call.context.effects.pop()
-        if not (site := self._sites.get((call.context.callers[-1][1].name, id(call.op)))):
+        if not (site := self._site_of(call)):
             return
         given = [
             shards and tuple(rounded(shard, value.dtype, self._numerics, Rounding.HOST) for shard in shards)

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from ttbin.analysis.accuracy.distance import Tally
-from ttbin.analysis.accuracy.streams import Operands, Shards, Stream, pairs, shards_of, unwidened, widened, written
+from ttbin.analysis.accuracy.streams import Operands, Shards, Stream, pairs, unwidened, widened, written
 from ttbin.analysis.accuracy.what_if import Change
 from ttbin.kernels.graph import Assemble, Node, View
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.program import Op
-from ttbin.ops.call import Call, Slot
+from ttbin.ops.call import Call, Slot, shards_in
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output
-from ttbin.runtime.watching import Site
+from ttbin.runtime.watching import Site, SiteFinder
 from ttbin.tensors.dtypes import Array
 
 # Their functions are graphs of their own. The reference runs them whole, and so takes its own decisions.
@@ -60,7 +60,7 @@ class Shadow(Observer):
     """`last` is an op that is given the program's outputs. Once that has run, `outputs` are the reference's."""
 
     def __init__(self, sites: Iterable[Site], changes: Mapping[str, Change], last: Op) -> None:
-        self._sites = {(site.function, id(site.op)): site for site in sites}
+        self._site_of = SiteFinder(sites)
         self._changes, self._last = changes, last
         self._streams: dict[Numerics, Stream] = {}
         self._before: list[tuple[Op, Operands]] = []
@@ -83,13 +83,13 @@ class Shadow(Observer):
         return shards not in self._makers or self._makers[shards].accumulated is None
 
     def before(self, call: Call, operands: Slots) -> None:
-        self._before.append((call.op, shards_of(operands)))
+        self._before.append((call.op, shards_in(operands)))
 
     def after(self, call: Call, operands: Slots, results: Slots) -> None:
         op, given = self._before.pop()
         if op is self._last:
             self._keep_outputs(call, [slot for slot in operands if slot])
-        site = self._sites.get((call.context.callers[-1][1].name, id(op)))
+        site = self._site_of(call)
         is_call = op.callees and not op.is_cpu_call and op.name not in _NESTING  # its function's ops stand for it
         if site and not is_call and (made := written(operands, given, results)):
             self._follow(call, site, operands, given, made)

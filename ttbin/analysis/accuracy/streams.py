@@ -8,17 +8,12 @@ from ttbin.kernels.graph import Map, Node
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.program import Op
 from ttbin.model.tensor import DType
-from ttbin.ops.call import Call, Slot
+from ttbin.ops.call import Call, Slot, shards_in
 from ttbin.ops.numerics import Numerics, held_as
 from ttbin.runtime.lowering import Lowering, Slots
 
 Shards = tuple[Tensor, ...]
 Operands = Sequence[Shards | None]
-
-
-def shards_of(slots: Slots) -> list[Shards | None]:
-    """What they hold now. An op that writes in place gives a slot other shards."""
-    return [slot.shards if slot else None for slot in slots]
 
 
 def widened(shards: Shards) -> Shards:
@@ -59,7 +54,7 @@ class Stream(Lowering):
             slot: Slot(shards, slot.whole) for slot, shards in zip(slots, operands, strict=True) if slot and shards
         }
         given = [twins[slot] if slot else None for slot in slots]
-        return shards_of([*self.lower_op(op, given), *given])
+        return shards_in([*self.lower_op(op, given), *given])
 
 
 def written(operands: Slots, before: Operands, results: Slots) -> dict[int, Slot]:

@@ -10,8 +10,9 @@ from ttbin.model.attributes import Attribute, Record
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
 from ttbin.model.tensor import DType
+from ttbin.ops import kinds
 from ttbin.ops.definition import definitions
-from ttbin.ops.numerics import ADJUSTMENT, rounded
+from ttbin.ops.numerics import ADJUSTMENT, LEVELS, rounded
 from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Slots
 from ttbin.runtime.watching import Site, select
@@ -20,12 +21,11 @@ from ttbin.tensors.rounding import Rounding
 _FLOATS = {"bf16": DType.BFLOAT16, "fp32": DType.FLOAT32, "f32": DType.FLOAT32}
 _WEIGHTS = _FLOATS | {"bfp8": DType.BFLOAT8_B, "bfp4": DType.BFLOAT4_B, "bfp2": DType.BFLOAT2_B}
 _VALUES: Mapping[str, Mapping[str, str]] = {
-    "fidelity": {level: level for level in ("lofi", "hifi2", "hifi3", "hifi4")},
+    "fidelity": {level: level for level in LEVELS},
     "accumulator": _FLOATS | {dtype: dtype for dtype in _FLOATS.values()},
     "weights": _WEIGHTS | {dtype: dtype for dtype in _WEIGHTS.values()},
 }
 _FORM = "ops, then fidelity=lofi|hifi2|hifi3|hifi4, accumulator=bf16|fp32 or weights=bfp4|bfp8|bf16|fp32"
-_PRODUCTS = ("matmul", "linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d")
 
 
 @dataclass(slots=True)
@@ -70,7 +70,7 @@ def _weighted(program: Program) -> Iterator[int]:
     """The numbers of the products whose second operand does not itself come from a product, as attention's keys do."""
     computed: set[int] = set()
     for number, op in enumerate(program.ops):
-        is_product = op.name.endswith(_PRODUCTS) and len(op.operands) > 1
+        is_product = op.name in kinds.PRODUCTS and len(op.operands) > 1
         if is_product and op.operands[1].id not in computed:
             yield number
         if is_product or any(value.id in computed for value in op.operands):

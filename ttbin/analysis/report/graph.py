@@ -12,8 +12,9 @@ from ttbin.analysis.timing import TimedOp, Timing
 from ttbin.model.locations import names_in
 from ttbin.model.program import Program, Value
 from ttbin.model.tensor import TensorSpec
+from ttbin.ops import kinds
+from ttbin.ops.spellings import modern
 
-_HIDDEN = ("ttnn.deallocate", "ttnn.get_device")
 _DEEPEST_MODULE = 16
 
 
@@ -81,7 +82,7 @@ class _Function:
             op = timed.op
             if op.name == "ttcore.load_cached" and op.results and not self._is_chained(timed):
                 self._waiting |= dict.fromkeys((value.id for value in op.results), timed)
-            elif op.name not in _HIDDEN:
+            elif modern(op)[0] not in kinds.BOOKKEEPING:
                 if op.location:
                     self._enter(modules_of(op.location))
                 self._add(timed)
