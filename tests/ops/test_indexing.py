@@ -73,7 +73,6 @@ X = np.zeros((4, 2), np.float32)
         ("embedding", [np.array([0, 4], np.uint32), X], X[:2], {}, r"index 4 at \[1\] is not from 0 to 3"),
         ("embedding_bw", [np.array([-1, 0], np.int32), X, X[:2]], X, {}, r"index -1 at \[0\]"),
         ("gather", [X, np.array([[0, 2]], np.uint32)], X[:1], {"dim": 1}, r"index 2 at \[0, 1\]"),
-        ("scatter", [X, np.array([[0, 9]], np.int32), X], X, {"dim": 0}, r"index 9 at \[0, 1\]"),
         ("slice_dynamic", [X, *np.array([[3, 0], [5, 2]], np.int32)], X[:2], {}, r"of \[4, 2\] is \[1, 2\]"),
         ("slice_dynamic", [X, *np.array([[0, 0], [3, 2]], np.int32)], X[:2], {}, r"to \[3, 2\] .* declares \[2, 2\]"),
     ],
@@ -81,6 +80,13 @@ X = np.zeros((4, 2), np.float32)
 def test_an_index_out_of_range_is_an_error(name, operands, like, attributes, message):
     with pytest.raises(ttbin.Error, match=rf"ttnn\.{name} at .*model\.py.*{message}"):
         run_op(f"ttnn.{name}", operands, like, **attributes)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "uint16"])
+def test_scatter_skips_an_index_out_of_range(dtype):
+    indices = np.array([[2, 1], [-1, 0], [40_000, -40_000]]).astype(dtype)
+    got = run_op("ttnn.scatter", [X, indices, np.arange(1, 7, dtype=np.float32).reshape(3, 2)], X, dim=1)
+    assert got.tolist() == [[0, 2], [4, 0], [0, 0], [0, 0]]
 
 
 def test_generated_indices_are_in_range():

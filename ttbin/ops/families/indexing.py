@@ -66,10 +66,14 @@ def gather(call: Call, x: Tensor, indices: Tensor, *, dim: int) -> Tensor:
 def scatter(
     call: Call, x: Tensor, indices: Tensor, source: Tensor, *, dim: int, scatter_reduce_type: Combining = "invalid"
 ) -> Tensor:
+    """The device skips an index that is out of range, and compilers drop updates by that."""
     axis = normalize_axis_index(dim, x.ndim)
+    call.indexes(indices, x.shape[axis])
+    indices = indices.astype(DType.INT32)
+    inside = clamp(indices, 0, x.shape[axis] - 1).equals(indices)
     # Leading dimensions that the indices share are independent, so threads can take one each.
     shared = max(dim for dim in range(axis + 1) if indices.shape[:dim] == x.shape[:dim])
-    positions = flat_positions(checked(call, indices, x.shape[axis]), axis, x.shape, shared)
+    positions = where(inside, flat_positions(indices, axis, x.shape, shared), -1)
     updates = source[tuple(map(slice, indices.shape))]
     if updates.shape != indices.shape:
         raise ValueError(f"a source of shape {list(source.shape)} is too small for indices of {list(indices.shape)}")
