@@ -1,25 +1,25 @@
 """Which ops a user asks to hoist, and which of them can be."""
 
-import difflib
 import re
 from collections.abc import Hashable, Sequence
 
 from ttbin.analysis.hoist.functions import cpu_function, graph_of, is_conversion, tensors
-from ttbin.errors import Error
+from ttbin.errors import Error, did_you_mean
 from ttbin.kernels.standalone import is_native
 from ttbin.model.binary import Binary
 from ttbin.model.locations import describe_location
 from ttbin.model.program import Op, Program
 from ttbin.model.tensor import DType, TensorSpec
+from ttbin.ops import kinds
 from ttbin.ops.definition import definitions
 from ttbin.ops.spellings import NAMES, modern
+from ttbin.runtime.support import reachable
 
 _ALL = "ttnn.all"
-_BOOKKEEPING = ("ttnn.deallocate", "ttnn.get_device")
 
 
 def is_bookkeeping(op: Op) -> bool:
-    return modern(op)[0] in _BOOKKEEPING
+    return modern(op)[0] in kinds.BOOKKEEPING
 
 
 def is_transfer(op: Op) -> bool:
@@ -56,8 +56,7 @@ class Choice:
             return NAMES.get(full, full)
         if any(op.name == full for program in self._binary.programs for op in program.ops):
             return full
-        similar = difflib.get_close_matches(full, definitions(), 1, 0.8)
-        raise Error(f"there is no op {name}" + (f": did you mean {similar[0]}?" if similar else ""))
+        raise Error(f"there is no op {name}{did_you_mean(full, definitions(), 0.8)}")
 
     def absent(self) -> list[str]:
         ops = [op for program in self._binary.programs for op in program.ops if self._is_at_place(op)]
@@ -110,17 +109,6 @@ def _converts_alike(source: DType, target: DType) -> bool:
     return target in (DType.FLOAT32, DType.BFLOAT16) or (target is DType.INT32 and source is not DType.UINT32)
 
 
-def reachable(binary: Binary, names: set[str]) -> set[str]:
-    """These functions, and all that they run."""
-    callees = {program.name: program.callees for program in binary.programs}
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += callees.get(name, ())
-    return found
-
-
 def _const_eval_functions(binary: Binary) -> set[str]:
     calls = [op for program in binary.programs for op in program.ops if op.name.endswith(".load_cached")]
-    return reachable(binary, {name for op in calls for name in op.callees})
+    return set(reachable(binary, {name for op in calls for name in op.callees}))

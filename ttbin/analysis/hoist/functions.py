@@ -17,21 +17,18 @@ from ttbin.model.attributes import Attribute
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import DType, TensorSpec
+from ttbin.ops import kinds
 from ttbin.ops.call import Slot
 from ttbin.ops.numerics import Numerics
 from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Lowering
 from ttbin.runtime.options import Options
 
-CONVERSIONS = frozenset(
-    f"ttnn.{name}"
-    for name in ("typecast", "to_layout", "to_device", "from_device", "to_memory_config", "to_tensor_spec")
-)
 _ONLY_FOR_A_DEVICE = ("memory_config", "layout", "dtype", "output_dtype", "compute_config", "sub_device_id")
 
 
 def is_conversion(op: Op) -> bool:
-    return modern(op)[0] in CONVERSIONS and len(tensors(op.operands)) == len(op.results) == 1
+    return modern(op)[0] in kinds.CONVERSIONS and len(tensors(op.operands)) == len(op.results) == 1
 
 
 def tensors(values: Sequence[Value]) -> list[Value]:

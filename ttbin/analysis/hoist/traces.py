@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ttbin.analysis.hoist.choosing import reachable
 from ttbin.analysis.hoist.drafts import Draft
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import TensorSpec
+from ttbin.runtime.support import reachable
 
 _BEGIN = "ttnn.begin_trace_capture"
 
@@ -15,7 +15,7 @@ _BEGIN = "ttnn.begin_trace_capture"
 def traced_functions(binary: Binary) -> set[str]:
     captures = {program.name for program in binary.programs if any(op.name == _BEGIN for op in program.ops)}
     calls = [op for program in binary.programs for op in program.ops if op.name == "ttnn.trace"]
-    return reachable(binary, captures | {name for op in calls for name in op.callees})
+    return set(reachable(binary, captures | {name for op in calls for name in op.callees}))
 
 
 def without_traces(binary: Binary, is_affected: Callable[[Program], bool]) -> tuple[Binary, list[str]]:
@@ -25,7 +25,7 @@ def without_traces(binary: Binary, is_affected: Callable[[Program], bool]) -> tu
     machinery: set[str] = set()
     for op in (op for program in binary.programs for op in program.ops if op.name == "ttnn.capture_or_execute_trace"):
         body = _body(op, programs)
-        if body and any(is_affected(programs[name]) for name in reachable(binary, {body.name}) & programs.keys()):
+        if body and any(is_affected(programs[name]) for name in reachable(binary, [body.name])):
             bodies[id(op)] = body
             machinery.update(op.callees)
     if not bodies:

@@ -10,7 +10,7 @@ from ttbin.model.commands import MEMORY_MAP, MESH, Data, FirmwareTrace, LightMet
 
 def summary(binary: Binary) -> dict[str, Any]:
     content = binary.light_metal
-    assert content and binary.origin
+    assert content
     counts = Counter(type(command).__name__ for command in content.commands)
     buffers = content.all_of(commands.BufferCreate)
     return {

@@ -18,13 +18,12 @@ from ttbin.metal.tiles import require_tile
 from ttbin.model.commands import BUILT_IN, NUMERICS, Data
 from ttbin.model.metal import BufferConfig
 from ttbin.model.program import Op, Value
-from ttbin.model.tensor import BufferType, MemoryLayout, Shape, TensorSpec
+from ttbin.model.tensor import MAX_RANK, BufferType, MemoryLayout, Shape, TensorSpec
 from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.pages import from_pages, paging, round_up, to_pages
 from ttbin.tensors.shards import buffer_config
 
 OUTPUT = "output"  # in place of an op's name: its one operand is the run's next output
-_MAX_RANK = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +86,7 @@ def _type_text(kind: TensorSpec | str) -> str:
 
 
 def _sane(shape: Shape) -> Shape:
-    if len(shape) > _MAX_RANK or not all(0 <= size < 1 << 32 for size in shape):
+    if len(shape) > MAX_RANK or not all(0 <= size < 1 << 32 for size in shape):
         raise FormatError(f"no tensor has the shape {list(shape)!s:.80}")
     return shape
 

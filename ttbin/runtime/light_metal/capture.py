@@ -30,7 +30,7 @@ from ttbin.runtime.light_metal.deferring import DeferringMachine
 from ttbin.runtime.light_metal.following import Follower, Resident, Run, Transfer
 from ttbin.runtime.light_metal.values import given
 from ttbin.runtime.options import Options
-from ttbin.runtime.plan import Output
+from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.resources import Resources
 
 _CORE = CoreCoord(0, 0)
@@ -57,7 +57,7 @@ def capture_run(
         slots.append(Slot.of([tensors[number] for number in shards.sharing]))
     for value, slot, output in zip(program.outputs, follower.lower(program, slots), outputs, strict=True):
         assert slot
-        follower.output(value, slot, output if isinstance(output, list) else [output])
+        follower.output(value, slot, shards_of(output))
     try:
         _require_room(follower.steps)
         follower.compute()

@@ -25,7 +25,7 @@ from ttbin.model.binary import Binary
 from ttbin.model.commands import BufferCreate, Command, Data
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import TensorSpec
-from ttbin.ops.call import Slot
+from ttbin.ops.call import Slot, shards_in
 from ttbin.ops.numerics import Numerics, held_as
 from ttbin.runtime.light_metal.built_in import OUTPUT, BuiltIn, as_bytes, as_values, interleaved_config
 from ttbin.runtime.light_metal.checking import buffers_of, built_in_kernel
@@ -191,7 +191,7 @@ class DeferringMachine(Machine):
             self._outputs.append([Pending(tensor, spec) for tensor, spec in zip(read[0], specs, strict=True)])
             return
         operands = [Slot.of(shards) if shards else None for shards in read]
-        before = [slot and slot.shards for slot in operands]
+        before = shards_in(operands)
         results = _lowered(lowering, built_in, operands, self.position)
         changed = [
             slot if slot and slot.shards is not old else None for slot, old in zip(operands, before, strict=True)

@@ -8,7 +8,7 @@ from ttbin.kernels.tensor import Tensor
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import Shape, TensorSpec
-from ttbin.ops.call import Slot
+from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import definitions
 from ttbin.ops.spellings import modern
 from ttbin.runtime.light_metal.built_in import OUTPUT, BuiltIn
@@ -64,7 +64,7 @@ class Follower(Lowering):
 
     def lower_op(self, op: Op, operands: Slots) -> Slots:
         before, effects = [slot.shards if slot else () for slot in operands], len(self.effects)
-        identity = tuple(value.id for each in (*(op for op, _ in self.callers if op), op) for value in each.results[:1])
+        identity = Call(op, self).identity
         results = super().lower_op(op, operands)
         if op.callees or op.name in _WRITES or len(self.effects) > effects:
             return results
