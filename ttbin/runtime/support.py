@@ -11,7 +11,6 @@ from ttbin.ops.definition import definitions
 from ttbin.ops.spellings import modern
 
 FREE_OPS, MOST_GROWTH = 20_000, 200  # written out, a program may have so many ops, and so many more for each of its own
-_NOTES = {"ttnn.hoist_generic_via_d2m", "ttnn.const_eval_allowed"}  # one compiler pass leaves them for another
 _REASONS = dict.fromkeys(("ttnn.generic", "ttnn.tt_lang_op"), " (its kernels are C++ for a chip's own processors)")
 
 
@@ -112,7 +111,7 @@ def require_support(binary: Binary, program: Program) -> None:
         if name not in known:
             missing.setdefault(ops[0].name + _REASONS.get(name, ""), []).extend(ops)
         else:
-            for attribute in set(known[name].strangers(attributes)) - _NOTES:
+            for attribute in known[name].strangers(attributes):
                 missing.setdefault(f"{ops[0].name} with the attribute {attribute}", []).extend(ops)
     if missing:
         lines = [f"  {what}{_occurrences(ops)}" for what, ops in sorted(missing.items())]
