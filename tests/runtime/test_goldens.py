@@ -11,7 +11,7 @@ import ttbin
 from tests.layers import GOLDENS, layer
 from tests.paths import SAMPLES
 from ttbin.formats.builder import tensor
-from ttbin.formats.results import IGNORED_FLAGS
+from ttbin.formats.ttrt_flags import IGNORED_FLAGS
 from ttbin.runtime.options import NAMES
 
 
