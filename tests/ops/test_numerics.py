@@ -115,6 +115,11 @@ def test_an_activation_that_is_not_understood_is_refused(fields, message):
         run_op("ttnn.add", [x, x], x, activations=(Record("unary_with_param", fields),))
 
 
+def test_a_note_for_a_compiler_pass_is_ignored_on_an_op_that_only_text_can_hold():
+    x = np.ones(2, np.float32)
+    assert run_op("ttnn.to_tensor_spec", [x], x, **{"ttnn.hoist_generic_via_d2m": True}).tolist() == [1, 1]
+
+
 def test_only_the_annotations_of_other_dialects_are_ignored():
     x = np.ones(2, np.float32)
     assert run_op("ttnn.neg", [x], x, **{"mhlo.origin": "layer 1"}).tolist() == [-1, -1]
