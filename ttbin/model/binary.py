@@ -12,6 +12,17 @@ if TYPE_CHECKING:
     from ttbin.model.commands import LightMetal
 
 
+def port_key(side: str, number: int) -> str:
+    """The key of the golden of an "input" or an "output"."""
+    return f"{side}_{number}"
+
+
+def side_of(key: str) -> str:
+    """Whether a golden is for an "input" or an "output". It is empty for an op's."""
+    side, _, number = key.partition("_")
+    return side if side in ("input", "output") and number.isdecimal() else ""
+
+
 @dataclass(frozen=True, slots=True)
 class Golden:
     """A tensor that the file expects to see."""

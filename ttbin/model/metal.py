@@ -81,6 +81,9 @@ class DataMovementConfig:
     defines: Mapping[str, str] = field(default_factory=dict)
 
 
+FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")  # of one to four phases; MLIR has them in lower case
+
+
 @dataclass(frozen=True, slots=True)
 class ComputeConfig:
     math_fidelity: str = "hifi4"

@@ -1,6 +1,7 @@
 """What a tensor is and where it lives."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -20,6 +21,19 @@ def shape_problem(shape: Shape) -> str:
     if min(shape, default=0) < 0:
         return "a tensor's sizes cannot be negative"
     return "a tensor has at most 2^59 elements" if math.prod(filter(None, shape)) > MAX_ELEMENTS else ""
+
+
+def is_tile(tile: tuple[int, int]) -> bool:
+    """Whether a chip has tiles of this height and width."""
+    return tile[0] in (1, 2, 4, 8, 16, 32) and tile[1] in (16, 32)
+
+
+def row_major_strides(shape: Sequence[int]) -> list[int]:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return strides[::-1]
 
 
 class DType(StrEnum):
@@ -59,6 +73,10 @@ class DType(StrEnum):
     def bits(self) -> int:
         """Bits per element, without a block's shared exponent."""
         return 8 if self is DType.BOOL else int("".join(filter(str.isdigit, self)))
+
+
+# In the order of tt-metal's numbers for them.
+NUMBERED_DTYPES = ("bfloat16", "float32", "uint32", "bfloat8_b", "bfloat4_b", "uint8", "uint16", "int32", "int8")
 
 
 class BufferType(StrEnum):
