@@ -14,13 +14,13 @@ from ttbin.errors import UnsupportedError
 from ttbin.files import StrPath, atomic_write
 from ttbin.formats.results import printable
 from ttbin.model.locations import describe_location
+from ttbin.model.metal import FIDELITIES
 from ttbin.ops.costs.cells import spell_settings, spell_tensor
-from ttbin.ops.costs.task import FIDELITIES
 
 MOST_LAUNCHES = 1_000_000
 MOST_TENSORS = 16  # of one launch that get columns; a concat can have thousands
 _TENSOR_COLUMNS = (*(f"{axis}_PAD[LOGICAL]" for axis in "WZYX"), "LAYOUT", "DATATYPE", "MEMORY")
-_FIDELITY_NAMES = {phases: name for name, phases in FIDELITIES.items()}
+_FIDELITY_NAMES = dict(enumerate(FIDELITIES, 1))
 _COLUMNS = (
     "OP CODE", "OP TYPE", "GLOBAL CALL COUNT", "DEVICE ID", "DEVICE ARCH", "ATTRIBUTES", "MATH FIDELITY", "CORE COUNT",
     "AVAILABLE WORKER CORE COUNT", "HOST START TS", "OP TO OP LATENCY [ns]", "DEVICE KERNEL DURATION [ns]",

@@ -5,7 +5,8 @@ import re
 from dataclasses import replace
 
 from ttbin.model.tensor import TILE, BufferType, DType, MemoryConfig, MemoryLayout, Shape, TensorSpec
-from ttbin.ops.costs.task import PHASES, Settings, Task, in_dram, is_sharded
+from ttbin.ops.costs.task import Settings, Task, in_dram, is_sharded
+from ttbin.ops.numerics import LEVELS
 from ttbin.tensors.pages import ceil_div, paging
 
 _TRANSPOSITIONS = {"WH": (0, 1, 3, 2), "HC": (0, 2, 1, 3), "CN": (1, 0, 2, 3), "NH": (2, 1, 0, 3)}
@@ -108,7 +109,7 @@ def parse_settings(attributes: str, fidelity: str, old_kernels: bool) -> Setting
     swapped = re.search(r"\bdim=(?:transposeopdim::)?([nchw]{2})\b", text)
     functions = [name for found in _FUNCTION.findall(text) for name in found.split("+")]
     return Settings(
-        phases=PHASES.get(fidelity.lower(), 0),
+        phases=LEVELS.index(fidelity.lower()) + 1 if fidelity.lower() in LEVELS else 0,
         fp32_dest=flag("fp32_dest_acc_en"),
         functions=tuple(functions),
         per_core=per_core if len(per_core) == 2 else shard if len(shard) == 2 else (),

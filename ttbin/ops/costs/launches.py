@@ -7,18 +7,20 @@ from dataclasses import replace
 from ttbin.errors import Error
 from ttbin.model.program import Op
 from ttbin.model.tensor import TILE, TensorSpec
-from ttbin.ops.costs.task import PHASES, Settings, Task, is_local
-from ttbin.ops.fidelities import default_fidelity
+from ttbin.ops.costs.task import Settings, Task, is_local
+from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.footprints import script
+from ttbin.ops.numerics import Fidelity
 from ttbin.tensors.pages import ceil_div
 
 _ACTIVATIONS = ("activations", "input_tensor_a_activations", "input_tensor_b_activations")
+_ELEMENTWISE = ("binaryng", "unary", "typecast")  # these take no compute config, whichever op launches them
 _DEFAULT_LINKS = {"wormhole_b0": 1, "blackhole": 2}  # between neighbours, and free for collectives
 
 
 def task_of(op: Op, launch: script.Launch, mesh_shape: tuple[int, int], arch: str) -> Task:
     settings = Settings()
-    with suppress(Error, LookupError, ArithmeticError):  # `ttbin check` reports attributes that make no sense
+    with suppress(Error, LookupError, ArithmeticError, ValueError):  # `ttbin check` reports senseless attributes
         found = _on_mesh(_settings(op, launch), op, mesh_shape, arch)
         if min(found.block_k, found.block_m, found.groups, found.links, *found.window, *found.per_core) >= 0:
             settings = found
@@ -33,15 +35,11 @@ def _as_profiled(spec: TensorSpec) -> TensorSpec:
 
 def _settings(op: Op, launch: script.Launch) -> Settings:
     attributes, blocking, name = script.Settings(op.attributes), launch.blocking, launch.name.lower()
-    compute, chunks = attributes.record("compute_config"), attributes.record("program_config")
-    config = attributes.record("matmul_program_config")
-    phases, fp32_dest = 2 if "sdpa" in name or "attention" in name else 4, False
-    if name == "matmul":
-        default = default_fidelity(op)
-        phases, fp32_dest = default.phases, default.fp32_accumulator
+    config, chunks = attributes.record("matmul_program_config"), attributes.record("program_config")
+    fidelity = Fidelity(4) if name in _ELEMENTWISE else fidelity_of(op)
     return Settings(
-        phases=PHASES.get(compute.optional("math_fidelity", str) or "", phases),
-        fp32_dest=compute.flag("fp32_dest_acc_en", fp32_dest),
+        phases=fidelity.phases,
+        fp32_dest=fidelity.fp32_accumulator,
         functions=_functions(op, name, attributes),
         per_core=_per_core(launch) if name in ("matmul", "conv2d") else (),
         block_k=blocking.get("in0_block_w") or ceil_div(chunks.integer("k_chunk_size", 0), TILE[0]),

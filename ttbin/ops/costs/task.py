@@ -7,9 +7,6 @@ from typing import NamedTuple
 from ttbin.model.tensor import BufferType, MemoryLayout, TensorSpec
 from ttbin.ops.footprints.parts import Tiles, in_tiles, tiles_of
 
-FIDELITIES = {"LoFi": 1, "HiFi2": 2, "HiFi3": 3, "HiFi4": 4}  # and their phases
-PHASES = {name.lower(): phases for name, phases in FIDELITIES.items()}
-
 
 class Settings(NamedTuple):
     """The attributes that bear on time. Zero and empty stand for unknown. Blocks are counted in tiles."""

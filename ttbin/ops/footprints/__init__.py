@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.model.program import Op
+from ttbin.model.spellings import modern
 from ttbin.model.system import Chip
 from ttbin.model.tensor import MemoryConfig, TensorSpec
+from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.footprints import attention, elementwise, general, layout, matmul, movement, normalization, reduction
 from ttbin.ops.footprints.script import Footprint, L1State, Rule, Script, Tensor
-from ttbin.ops.spellings import modern
 
 _FAMILIES = general, attention, elementwise, layout, matmul, movement, normalization, reduction
 
@@ -32,7 +33,7 @@ def footprint_of(chip: Chip, l1: L1State, op: Op) -> Footprint:
     name, attributes = modern(op)
     operands, results = ([v.type for v in side if not isinstance(v.type, str)] for side in (op.operands, op.results))
     try:
-        script = Script(chip, l1, name, operands, results, attributes)
+        script = Script(chip, l1, name, operands, results, attributes, fidelity_of(op))
         tensors = RULES.get(name, general.pass_through if name.startswith("debug.") else general.unknown)(script)
         if len(tensors) != len(results):
             raise Error(f"it has {len(results)} results")

@@ -8,8 +8,7 @@ from ttbin.ops.footprints.elementwise import unary
 from ttbin.ops.footprints.parts import (
     BF16_TILE,
     TILE_SIDE,
-    Compute,
-    compute_config,
+    compute_of,
     in_tiles,
     is_sharded,
     tile_size,
@@ -31,7 +30,7 @@ def _prefill(script: Script) -> list[Tensor]:
         # The kernel scales the mask too, so that is undone first.
         mask = unary(script, mask, mask.spec, "BinaryNg")
     output, config = script.allocate(script.results[0]), script.settings.record("program_config")
-    compute = compute_config(script.settings, Compute())
+    compute = compute_of(script)
     chunk = config.integer("q_chunk_size", TILE_SIDE), config.integer("k_chunk_size", TILE_SIDE)
     (rows, keys), width = map(in_tiles, chunk), in_tiles(query.spec.shape[3])
     grid = config.optional("compute_with_storage_grid_size", CoreCoord)

@@ -4,7 +4,7 @@ from ttbin.model.tensor import TILE, DType, MemoryLayout, Shape, TensorSpec
 from ttbin.ops.footprints.elementwise import binary, unary
 from ttbin.ops.footprints.layout import replacing
 from ttbin.ops.footprints.matmul_blocks import Blocking, Matmul, Scheme, default_blocking, given_blocking
-from ttbin.ops.footprints.parts import Compute, Tiles, compute_config, in_place, is_sharded, tile_size, tiles_of
+from ttbin.ops.footprints.parts import Tiles, compute_of, in_place, is_sharded, tile_size, tiles_of
 from ttbin.ops.footprints.script import CB, Rule, Script, Tensor
 from ttbin.tensors.pages import ceil_div, round_up
 from ttbin.tensors.tiles import tile_bytes
@@ -93,10 +93,8 @@ def _matmul(script: Script) -> list[Tensor]:
     settings, result, (a, b, *rest) = script.settings, script.results[0], script.operands
     bias = rest[0] if rest and script.name == "ttnn.linear" else None
     transpose_a, transpose_b = settings.flag("transpose_a"), settings.flag("transpose_b") or len(b.spec.shape) == 1
-    is_float32 = result.dtype is DType.FLOAT32
-    compute = compute_config(settings, Compute(fp32_dest=is_float32, packer_l1_acc=not is_float32))
     tiles = _oriented(a, transpose_a), _oriented(b, transpose_b)
-    matmul = Matmul(a, b, bias, *tiles, result.dtype, result.memory, compute, transpose_a)
+    matmul = Matmul(a, b, bias, *tiles, result.dtype, result.memory, compute_of(script), transpose_a)
     config = settings.record("matmul_program_config")
     blocking = given_blocking(config, script) if config else None
     if min(len(a.spec.shape), len(b.spec.shape)) < 2:

@@ -8,7 +8,7 @@ from ttbin.ops.footprints.parts import (
     TILE_SIDE,
     Compute,
     Tiles,
-    compute_config,
+    compute_of,
     divisors,
     in_place,
     is_sharded,
@@ -27,7 +27,7 @@ def _softmax(script: Script) -> list[Tensor]:
     source, output = script.operands[0], script.allocate(script.results[0])
     rank, tiles = len(source.spec.shape), tiles_of(source.spec)
     axis = script.settings.integer("dimension") % max(rank, 1) - rank
-    compute = compute_config(script.settings, Compute(fp32_dest=True))
+    compute = compute_of(script)
     if is_sharded(source) or not source.spec.tile:
         script.estimate("softmax is modelled only for interleaved tiles")
     if axis == -1 and rank <= 4:
@@ -81,7 +81,7 @@ def _general_softmax_cbs(script: Script, source: Tensor, length: int, compute: C
 def _norm(script: Script) -> list[Tensor]:
     source, *affine = script.operands
     output, tiles, rms = script.allocate(script.results[0]), tiles_of(source.spec), script.name == "ttnn.rms_norm"
-    compute = compute_config(script.settings, Compute(fp32_dest=not rms))
+    compute = compute_of(script)
     if shard := source.spec.memory.shard if is_sharded(source) else None:
         script.estimate("the CBs of a sharded norm are not modelled")
         held = in_place("in", source)

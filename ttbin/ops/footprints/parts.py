@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ttbin.model.cores import CoreRangeSet
-from ttbin.model.tensor import BufferType, DType, TensorSpec
-from ttbin.ops.footprints.script import CB, Settings, Tensor
+from ttbin.model.tensor import TILE, BufferType, DType, TensorSpec
+from ttbin.ops.footprints.script import CB, Script, Tensor
 from ttbin.tensors.pages import ceil_div, round_up
 from ttbin.tensors.shards import buffer_config
 from ttbin.tensors.tiles import tile_bytes
 
-TILE_SIDE = 32
+TILE_SIDE = TILE[0]
 BF16_TILE = tile_bytes(DType.BFLOAT16)
 F32_TILE = tile_bytes(DType.FLOAT32)
 
@@ -47,12 +47,8 @@ class Compute(NamedTuple):
         return F32_TILE if self.fp32_dest else BF16_TILE
 
 
-def compute_config(settings: Settings, default: Compute) -> Compute:
-    """A config that is given replaces all of the op's defaults."""
-    if not settings.has("compute_config"):
-        return default
-    config = settings.record("compute_config")
-    return Compute(config.flag("fp32_dest_acc_en"), config.flag("packer_l1_acc"))
+def compute_of(script: Script) -> Compute:
+    return Compute(script.fidelity.fp32_accumulator, script.fidelity.l1_accumulation)
 
 
 def in_tiles(elements: int) -> int:

@@ -10,7 +10,7 @@ from ttbin.ops.footprints.parts import (
     F32_TILE,
     TILE_SIDE,
     Compute,
-    compute_config,
+    compute_of,
     is_sharded,
     largest_divisor,
     matrices,
@@ -26,7 +26,7 @@ _TALL = 20  # tiles; a taller column is cut into slices when cores would idle
 def _reduce(script: Script) -> list[Tensor]:
     source, result, rank = script.operands[0], script.results[0], len(script.operands[0].spec.shape)
     axes = sorted({axis % rank - rank for axis in script.settings.integers("dim_arg")} or range(-rank, 0), reverse=True)
-    compute = compute_config(script.settings, Compute(fp32_dest=True))
+    compute = compute_of(script)
     if is_sharded(source) or result.memory.shard or not source.spec.tile or not source.spec.dtype.is_float:
         script.estimate("reductions are modelled only for interleaved tiles of floats")
     memory = MemoryConfig(result.memory.buffer_type)

@@ -13,9 +13,11 @@ from ttbin.model.cores import CoreRangeSet
 from ttbin.model.metal import BufferConfig, CircularBufferConfig, ComputeConfig
 from ttbin.model.system import Chip
 from ttbin.model.tensor import BufferType, MemoryConfig, TensorSpec
+from ttbin.ops.numerics import Fidelity
 from ttbin.tensors.shards import buffer_config
 
 DRAM = MemoryConfig(BufferType.DRAM)
+_PLAIN = Fidelity(4)
 T = TypeVar("T")
 
 
@@ -125,8 +127,9 @@ class Script:
         operands: Sequence[TensorSpec] = (),
         results: Sequence[TensorSpec] = (),
         attributes: Mapping[str, Attribute] | None = None,
+        fidelity: Fidelity = _PLAIN,
     ) -> None:
-        self.chip, self.name, self.settings = chip, name, Settings(attributes or {})
+        self.chip, self.name, self.settings, self.fidelity = chip, name, Settings(attributes or {}), fidelity
         self.operands = [Tensor(slot, spec) for slot, spec in enumerate(operands)]
         self.results = list(results)
         self._l1, self._asked_l1 = l1, False

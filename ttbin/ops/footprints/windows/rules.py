@@ -5,7 +5,7 @@ from dataclasses import replace
 from ttbin.model.geometry import sides
 from ttbin.model.tensor import BufferType, DType, MemoryLayout, TensorSpec
 from ttbin.ops.footprints.layout import convert, relocate, replacing, reshape
-from ttbin.ops.footprints.parts import Compute, compute_config
+from ttbin.ops.footprints.parts import compute_of
 from ttbin.ops.footprints.script import DRAM, Script, Settings, Tensor
 from ttbin.ops.footprints.windows.conv import Weights, conv2d
 from ttbin.ops.footprints.windows.conv_settings import PLAIN_SETTINGS, Conv
@@ -77,7 +77,7 @@ def conv(script: Script) -> list[Tensor]:
         has_bias=bias is not None,
         weights_dtype=weights_dtype,
         output_dtype=result.dtype,
-        compute=compute_config(settings, Compute(fp32_dest=source.spec.dtype is weights_dtype is DType.FLOAT32)),
+        compute=compute_of(script),
         tiled_output=config.optional("output_layout", str) != "row_major",
         activated=config.has("activation"),
         shard_layout=_layout(config, "shard_layout"),
