@@ -3,10 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ttbin.files import StrPath, atomic_write
+from ttbin.formats.ttrt_flags import IGNORED_FLAGS as IGNORED_FLAGS
 
 Result = dict[str, Any]
 
@@ -17,6 +18,25 @@ def result(file: str, problem: str = "", verdict: str = "error", **more: Any) ->
     """The entry for one binary. It passed if there is no `problem`."""
     outcome = verdict if problem else "pass"
     return {"file_path": file, "result": outcome, "exception": problem, "log_file": "", "artifacts": "", **more}
+
+
+def loop_times(host_ns: int | None = None, kernel_ns: int | None = None) -> dict[str, int | None]:
+    """None is not known. Outputs are on the host as soon as they are computed."""
+    return {
+        "total_submit_duration_ns": host_ns,
+        "total_get_outputs_duration_ns": None if host_ns is None else 0,
+        "total_submit_plus_get_outputs_duration_ns": host_ns,
+        "total_ttnn_api_duration_ns": None,
+        "total_device_kernel_duration_ns": kernel_ns,
+    }
+
+
+def program_results(programs: Iterable[tuple[int, Iterable[object]]]) -> dict[str, dict[str, object]]:
+    """From each program's index, and the `loop_times` of its loops."""
+    return {
+        f"program_index_{index}": {f"loop_{number}": times for number, times in enumerate(loops)}
+        for index, loops in programs
+    }
 
 
 def strict(data: object) -> object:

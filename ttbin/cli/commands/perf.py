@@ -16,7 +16,7 @@ from ttbin.cli.flags import program_index, share
 from ttbin.cli.output import ExitCode, print_json
 from ttbin.errors import Error
 from ttbin.files import all_or_none, make_folder, refuse_overwriting
-from ttbin.formats.results import result, write_json
+from ttbin.formats.results import loop_times, program_results, result, write_json
 
 if TYPE_CHECKING:
     from ttbin.analysis.timing import Timing
@@ -167,17 +167,11 @@ def _save(
 
 def _ttrt_result(arguments: argparse.Namespace, summaries: list[dict[str, Any]]) -> dict[str, Any]:
     """The host's times are not predicted."""
-    host = ("submit", "get_outputs", "submit_plus_get_outputs", "ttnn_api")
-    programs = {
-        f"program_index_{summary['program_index']}": {
-            f"loop_{loop}": dict.fromkeys(f"total_{name}_duration_ns" for name in host)
-            | {
-                "total_device_kernel_duration_ns": summary["predicted_device_ns"]
-                + summary["const_eval_ns"] * (not loop)
-            }
-            for loop in range(arguments.loops or 1)
-        }
-        for summary in summaries
-    }
+
+    def loops(summary: dict[str, Any]) -> list[object]:
+        steady, first = summary["predicted_device_ns"], summary["const_eval_ns"]
+        return [loop_times(kernel_ns=steady + first * (not loop)) for loop in range(arguments.loops or 1)]
+
+    programs = program_results((summary["program_index"], loops(summary)) for summary in summaries)
     index = "all" if arguments.program_index == "all" else str(summaries[0]["program_index"])
     return result(arguments.file, artifacts=arguments.artifact_dir or "", program_index=index, program_results=programs)
