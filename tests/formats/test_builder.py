@@ -85,3 +85,8 @@ def test_misuse_is_explained(misuse, message):
     main = Builder().program()
     with pytest.raises(ttbin.Error, match=message):
         misuse(main, main.input(tensor([2, 3])))
+
+
+def test_a_location_may_begin_as_the_key_of_an_input_does(builder):
+    builder.golden("input_layernorm", X)
+    assert builder.build().goldens[-1].key == 'loc("input_layernorm")'

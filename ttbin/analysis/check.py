@@ -19,9 +19,10 @@ from ttbin.formats.loading import load_bytes
 from ttbin.formats.systems import system_named
 from ttbin.formats.unpacked import missing_files
 from ttbin.model.attributes import Dense
-from ttbin.model.binary import Binary
+from ttbin.model.binary import Binary, port_key, side_of
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.shapes import ShapeError, result_shape
+from ttbin.model.spellings import destinations
 from ttbin.model.system import Chip, System
 from ttbin.model.tensor import TensorSpec
 
@@ -105,9 +106,9 @@ def _golden_problems(binary: Binary) -> Iterator[str]:
     for program in public:
         for side, values in (("input", program.inputs), ("output", program.outputs)):
             for index, value in enumerate(values):
-                shapes.setdefault(f"{side}_{index}", []).append(getattr(value.type, "shape", ()))
+                shapes.setdefault(port_key(side, index), []).append(getattr(value.type, "shape", ()))
     for golden in binary.goldens:
-        if golden.key.startswith(("input_", "output_")) and golden.key.partition("_")[2].isdigit():
+        if side_of(golden.key):
             if golden.key not in shapes:
                 yield f"the golden {golden.key} is for a tensor that no public program has"
             elif golden.value.shape not in shapes[golden.key] and binary.mesh_shape == (1, 1):
@@ -145,19 +146,17 @@ def _fault_of_use(value: Value, defined: dict[int, TensorSpec | str], freed: dic
 
 def _shapes(binary: Binary) -> Iterator[Problem]:
     for program in binary.programs:
-        destinations = {value.id for op in program.ops if op.name == "ttnn.empty" for value in op.results}
+        written = destinations(program)
         for index, op in enumerate(program.ops):
-            if message := _shape_problem(op, destinations, binary.mesh_shape):
+            if message := _shape_problem(op, index in written, binary.mesh_shape):
                 yield _at("shapes", message, program, index)
 
 
-def _shape_problem(op: Op, destinations: set[int], mesh_shape: tuple[int, int]) -> str:
+def _shape_problem(op: Op, may_have_destination: bool, mesh_shape: tuple[int, int]) -> str:
     if not op.results or not isinstance(stated := op.results[0].type, TensorSpec):
         return ""
     operands = [value for value in op.operands if isinstance(value.type, TensorSpec)]
-    readings = [operands]
-    if operands and operands[-1].id in destinations:  # until 2025, an op's last operand was where its result went
-        readings.append(operands[:-1])
+    readings = [operands, operands[:-1]] if may_have_destination else [operands]
     messages = []
     for reading in readings:
         try:

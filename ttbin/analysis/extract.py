@@ -11,17 +11,17 @@ from ttbin.analysis.opening import open_session, planned
 from ttbin.errors import Error
 from ttbin.files import StrPath
 from ttbin.model.attributes import Dense
-from ttbin.model.binary import Binary, Golden, Origin
+from ttbin.model.binary import Binary, Golden, Origin, port_key
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import TensorSpec
 from ttbin.ops.call import Call, shards_in
 from ttbin.ops.numerics import Numerics
+from ttbin.runtime.calls import reachable
 from ttbin.runtime.goldens import op_key
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.report import Report
 from ttbin.runtime.session import Session, Tensors
-from ttbin.runtime.support import reachable
 from ttbin.runtime.watching import Selectors, Site, SiteFinder, select, sites
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
@@ -204,4 +204,4 @@ def _inherited(session: Session, cut: _Cut, small: Binary, outputs: Sequence[Val
                 wanted.setdefault(value.id, {at: each.reshape(value.shape) for at, each in golden.shards.items()})
     for number, value in enumerate(outputs):
         if value.id in wanted:
-            yield from _golden(f"output_{number}", wanted[value.id])
+            yield from _golden(port_key("output", number), wanted[value.id])

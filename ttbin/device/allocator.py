@@ -12,6 +12,7 @@ from ttbin.model.tensor import BufferType
 from ttbin.tensors.pages import ceil_div, round_up
 
 OverflowHandler = Callable[[OutOfMemoryError], None]
+L1_SMALL_SIZE = 65536  # a binary does not record it; this is what upstream's runtime opens a device with
 _LONG_SEARCH = 32  # holes
 
 

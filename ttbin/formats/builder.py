@@ -20,7 +20,7 @@ from ttbin.formats.ttnn.forms import SEGMENTS, form_named
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.formats.unpacked import unpack
 from ttbin.model.attributes import Attribute, Dense, Record
-from ttbin.model.binary import Binary, Golden
+from ttbin.model.binary import Binary, Golden, side_of
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.shapes import ShapeError, result_shape
 from ttbin.model.tensor import TILE, BufferType, DType, MemoryConfig, TensorSpec
@@ -206,7 +206,7 @@ class Builder:
 
     def golden(self, key: str, values: ArrayLike, device: int = 0) -> None:
         """What is expected as `input_0`, as `output_0`, or from the op that was given the location `key`."""
-        if not key.startswith(("input_", "output_")):
+        if not side_of(key):
             key = as_location(key)
         self._goldens[key, device] = Golden(key, device, _dense(values))
 

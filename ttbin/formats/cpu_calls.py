@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from ttbin.errors import Error, FormatError, UnsupportedError
 from ttbin.formats.mlir.parser import parse_module
+from ttbin.model import kinds
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
+from ttbin.model.spellings import NAMES
 
 if TYPE_CHECKING:
     from ttbin.formats.elf import SharedObject
@@ -19,8 +21,6 @@ _LAYOUT_OF_BOTH = "2025-12-19"  # the one that was current on that day
 
 _DECLARATION = re.compile(r'llvm\.func (?:\w+ )?@"?([^\s"(]{1,999}_helper)"?\((?:"[^"\n]*+"|[^"\n{>])*+(>)?')  # of `->`
 _ALLOCATORS = {"malloc", "calloc", "realloc", "aligned_alloc", "memalign", "posix_memalign"}
-_UNINITIALISED = ("ttnn.empty", "ttnn.construct_tensor")
-_CONVERSIONS = ("ttnn.from_device", "ttnn.to_layout", "ttnn.to_memory_config", "ttnn.typecast", "ttnn.to_dtype")
 
 
 class Convention(StrEnum):
@@ -101,12 +101,12 @@ class CpuLibraries:
         if call.symbol in self._declared:
             return self._declared[call.symbol]
         origins = {self._origins_in(call.program).get(each.id) for each in destinations}
-        if origins <= {*_UNINITIALISED} or self._cannot_allocate(call.library):
+        if origins <= {"ttnn.empty"} or self._cannot_allocate(call.library):
             return Convention.DESTINATION_PASSING
         date = self._binary.origin.layout_date
         if date and date != _LAYOUT_OF_BOTH:
             return Convention.DESTINATION_PASSING if date < _LAYOUT_OF_BOTH else Convention.CALLEE_ALLOCATED
-        if not origins <= {*_UNINITIALISED, "ttnn.zeros"}:
+        if not origins <= {"ttnn.empty", "ttnn.zeros"}:
             return Convention.CALLEE_ALLOCATED
         raise UnsupportedError(
             f"{self._binary.name}: nothing tells whether {call.symbol} returns its results or writes them to its last "
@@ -132,7 +132,8 @@ class CpuLibraries:
         if program.name not in self._origins:
             origins = self._origins[program.name] = {}
             for op in program.ops:
-                converts = op.name in _CONVERSIONS and op.operands
+                name = NAMES.get(op.name, op.name)
+                converts = name in kinds.CONVERSIONS and op.operands
                 for result in op.results:
-                    origins[result.id] = origins.get(op.operands[0].id, "") if converts else op.name
+                    origins[result.id] = origins.get(op.operands[0].id, "") if converts else name
         return self._origins[program.name]

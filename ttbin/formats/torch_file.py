@@ -1,12 +1,12 @@
 """Writes what `torch.save` would, without PyTorch. The format holds a pickle, so ttbin never reads it."""
 
-import math
 import pickle
 import zipfile
 from collections import OrderedDict
 
 from ttbin.files import StrPath, atomic_write
 from ttbin.model.attributes import Dense
+from ttbin.model.tensor import row_major_strides
 from ttbin.tensors.dtypes import Array
 
 
@@ -28,7 +28,7 @@ def _tensor(key: int, array: Array) -> bytes:
     storage = _tuple(
         _plain("storage"), _named("torch.storage", "UntypedStorage"), _plain(str(key), "cpu", array.nbytes)
     )
-    strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
+    strides = tuple(row_major_strides(array.shape))
     view = _plain(0, array.shape, strides, False, OrderedDict())  # no offset, no gradient and no hooks
     arguments = _tuple(storage, pickle.BINPERSID, view, _named("torch", array.dtype.name))
     return _named("torch._utils", "_rebuild_tensor_v3") + arguments + pickle.REDUCE

@@ -3,6 +3,7 @@
 The module's attributes name those files: `ttbin.goldens = "m.goldens.safetensors"`, `ttbin.cpu_library0 = "m.cpu0.so"`.
 """
 
+import glob
 import os
 import re
 from dataclasses import replace
@@ -19,6 +20,7 @@ from ttbin.model.binary import Binary
 
 _GOLDENS = "ttbin.goldens"
 _CPU_LIBRARY = "ttbin.cpu_library"
+_LIBRARY_ENDING, _GOLDENS_ENDING = ".cpu{}.so", ".goldens.safetensors"
 _COMPANION = re.compile(rf"{re.escape(_GOLDENS)}|{re.escape(_CPU_LIBRARY)}\d{{1,9}}")
 _JSON_START = re.compile(r'\s*+[{\[]\s*+["\'{}/]')
 _JSON_KEY = re.compile(r'"(?:ttbin|commands)"\s*+:')
@@ -38,9 +40,9 @@ def unpack(binary: Binary, path: StrPath) -> list[Path]:
     if binary.origin.format not in ("", *_TEXT_FORMATS):
         raise UnsupportedError(f"{binary.name} is a .{binary.origin.format} file, which has no TTNN module to unpack")
     require_whole(binary)
-    files = {f"{_CPU_LIBRARY}{number}": f"{target.name}.cpu{number}.so" for number in binary.cpu_libraries}
+    files = {f"{_CPU_LIBRARY}{number}": target.name + _LIBRARY_ENDING.format(number) for number in binary.cpu_libraries}
     if binary.goldens:
-        files[_GOLDENS] = f"{target.name}.goldens.safetensors"
+        files[_GOLDENS] = target.name + _GOLDENS_ENDING
     attributes = (*binary.module.attributes, *((name, quote(file)) for name, file in files.items()))
     text = _print(replace(binary, module=replace(binary.module, attributes=attributes)), target)
     with all_or_none():
@@ -53,6 +55,12 @@ def unpack(binary: Binary, path: StrPath) -> list[Path]:
                 else:
                     stream.write(binary.cpu_libraries[int(name.removeprefix(_CPU_LIBRARY))])
     return [target, *map(target.with_name, files.values())]
+
+
+def unpacked_with(text: Path) -> list[Path]:
+    """The files beside a text that are named as `unpack` names them."""
+    endings = _LIBRARY_ENDING.format("*"), _GOLDENS_ENDING
+    return [file for ending in endings for file in text.parent.glob(glob.escape(text.name) + ending)]
 
 
 def _print(binary: Binary, target: Path) -> str:

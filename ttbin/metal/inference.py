@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
+from ttbin.device.allocator import L1_SMALL_SIZE
 from ttbin.device.buffer import Buffer
 from ttbin.device.interpreter import Interpreter
 from ttbin.device.memory_map import CARDS, MemoryMap, Settings, parse_settings
@@ -26,7 +27,6 @@ from ttbin.model.tensor import BufferType
 # Grids with more or fewer cores fused off, the usual first.
 _GRIDS = {"wormhole_b0": [(8, 8), (8, 9), (8, 7), (8, 10)], "blackhole": [(11, 10), (13, 10), (12, 10), (14, 10)]}
 _KNOWN_DRAM_BASES = {"wormhole_b0": (32, 1_048_640), "blackhole": (64, 1_048_704)}  # of ttnn 0.67 and 0.81
-_L1_SMALL_SIZE = 65536
 _HIGHEST_DRAM_BASE, _LARGEST_L1_SMALL = 1 << 28, 1 << 19
 _MOST_CLUES, _MOST_BUFFERS, _MOST_ARGS, _FINALISTS = 256, 64, 32, 8
 # How far a clue is trusted: an arg that may be no address, one that is, and the address of one certain buffer.
@@ -79,7 +79,7 @@ def _mesh_shape(text: str) -> tuple[int, int]:
 
 def _likely_maps(sequence: Sequence[Command], chip: Chip | None, fixed: Settings) -> Iterator[MemoryMap]:
     has_small = any(type(each) is commands.BufferCreate and each.config.buffer_type is _SMALL for each in sequence)
-    small = _L1_SMALL_SIZE * has_small
+    small = L1_SMALL_SIZE * has_small
     if chip:
         yield MemoryMap.of(chip, small)
         return

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttbin.errors import Error, UnsupportedError
 from ttbin.model.metal import CircularBufferFormat
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import DType, is_tile
 from ttbin.tensors.dtypes import Array
 from ttbin.tensors.tiles import Tile, tile_bytes
 
@@ -18,7 +18,7 @@ _RAW_FORMATS = {"RawUInt8": DType.UINT8, "RawUInt16": DType.UINT16, "RawUInt32":
 
 
 def require_tile(tile: Tile) -> None:
-    if tile[0] not in (1, 2, 4, 8, 16, 32) or tile[1] not in (16, 32):
+    if not is_tile(tile):
         raise Error("there are no tiles of {}x{}".format(*tile))
 
 

@@ -12,8 +12,9 @@ from ttbin.formats.loading import load
 from ttbin.formats.results import Result
 from ttbin.model.binary import Binary
 from ttbin.runtime.options import Options, paths_among
-from ttbin.runtime.report import Summary, conclude, summarize
+from ttbin.runtime.report import Summary, summarize
 from ttbin.runtime.session import Session
+from ttbin.runtime.verdict import conclude
 
 # These are about a whole run, and not about each of its binaries.
 _FOR_THE_CALLER = ("result_file", "log_file", "junit", "clean_artifacts", "jobs", "scheduler")

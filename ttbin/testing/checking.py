@@ -10,7 +10,7 @@ from ttbin.files import all_or_none, atomic_write
 from ttbin.formats.beside import Beside
 from ttbin.formats.golden_file import write_goldens
 from ttbin.formats.loading import load
-from ttbin.model.binary import Binary, Golden
+from ttbin.model.binary import Binary, Golden, side_of
 from ttbin.runtime.goldens import find_goldens
 from ttbin.runtime.session import Session
 from ttbin.testing import record
@@ -94,6 +94,6 @@ def has_goldens(path: Path) -> bool:
         binary = load(path)
         if binary.light_metal:
             return any(op.name.lower().endswith("compare") for op in binary.programs[0].ops)
-        return any(not golden.key.startswith("input_") for golden in binary.goldens)
+        return any(side_of(golden.key) != "input" for golden in binary.goldens)
     except Error:
         return True

@@ -1,6 +1,5 @@
 """Runs binaries on a Dask cluster. Files travel with the tasks, and a worker runs them as a local suite would."""
 
-import glob
 import json
 import os
 import tempfile
@@ -16,6 +15,7 @@ from ttbin.files import all_or_none, atomic_write, make_folder
 from ttbin.formats.beside import Beside
 from ttbin.formats.flat import map_file
 from ttbin.formats.results import Result
+from ttbin.formats.unpacked import unpacked_with
 from ttbin.runtime.options import paths_among
 from ttbin.testing.processes import Processes
 
@@ -82,12 +82,8 @@ def _parcel(file: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any],
         paths = [os.fspath(path) for path in paths_among(options.get(name))]
         if paths and (name != "system" or os.path.lexists(paths[0])):
             sent[name] = list(map(send, paths))
-    unpacked = [each for end in (".cpu*.so", ".goldens.safetensors") for each in _siblings(Path(file), end)]
-    return send(file, [*unpacked, *(Beside.of(file) if options.get("enable_golden") else ())]), sent, files, homes
-
-
-def _siblings(path: Path, ending: str) -> Iterable[Path]:
-    return path.parent.glob(glob.escape(path.name) + ending)
+    goldens = Beside.of(file) if options.get("enable_golden") else ()
+    return send(file, [*unpacked_with(Path(file)), *goldens]), sent, files, homes
 
 
 class Cluster:

@@ -15,7 +15,7 @@ from ttbin.formats.loading import files_in
 from ttbin.formats.results import Result
 from ttbin.kernels.threads import default_threads
 from ttbin.runtime.options import Options
-from ttbin.runtime.report import conclude, write_verdicts
+from ttbin.runtime.verdict import conclude, write_verdicts
 from ttbin.testing.case import get_ready, parse_options
 from ttbin.testing.processes import Processes
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from ttbin.analysis.accuracy.streams import Operands, Shards, Stream
 from ttbin.errors import Error
+from ttbin.model import kinds
 from ttbin.model.attributes import Attribute, Record
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import DType
-from ttbin.ops import kinds
 from ttbin.ops.definition import definitions
 from ttbin.ops.numerics import ADJUSTMENT, LEVELS, rounded
-from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Slots
 from ttbin.runtime.watching import Site, select
 from ttbin.tensors.rounding import Rounding

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Sequence
 from ttbin.analysis.hoist.functions import cpu_function, graph_of, is_conversion, tensors
 from ttbin.errors import Error, did_you_mean
 from ttbin.kernels.standalone import is_native
+from ttbin.model import kinds
 from ttbin.model.binary import Binary
 from ttbin.model.locations import describe_location
 from ttbin.model.program import Op, Program
+from ttbin.model.spellings import NAMES, modern
 from ttbin.model.tensor import DType, TensorSpec
-from ttbin.ops import kinds
 from ttbin.ops.definition import definitions
-from ttbin.ops.spellings import NAMES, modern
-from ttbin.runtime.support import reachable
+from ttbin.runtime.calls import reachable
 
 _ALL = "ttnn.all"
 

@@ -13,14 +13,14 @@ from ttbin.formats.mlir.printer import Printer
 from ttbin.formats.ttnn.forms import SEGMENTS
 from ttbin.kernels.standalone import Graph
 from ttbin.kernels.tensor import Tensor, placeholder
+from ttbin.model import kinds
 from ttbin.model.attributes import Attribute
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import DType, TensorSpec
-from ttbin.ops import kinds
 from ttbin.ops.call import Slot
 from ttbin.ops.numerics import Numerics
-from ttbin.ops.spellings import modern
 from ttbin.runtime.lowering import Lowering
 from ttbin.runtime.options import Options
 

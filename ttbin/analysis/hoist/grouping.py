@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ttbin.analysis.hoist.choosing import is_bookkeeping, is_plain, is_transfer
 from ttbin.analysis.hoist.functions import tensors
 from ttbin.model.program import Op, Program, Value
-from ttbin.ops.spellings import modern
+from ttbin.model.spellings import destinations
 
 _RETURNED = -1  # as the position of a value's user
 
@@ -29,20 +29,16 @@ class Flow:
         for position, op in enumerate(self.ops):
             for value in () if is_bookkeeping(op) else op.operands:
                 self._users[value.id].append(position)
+        self._with_destination = {id(self.ops[position]) for position in destinations(program)}
         writers = [op for op in self.ops if self._may_write(op) and not op.name.endswith(".load_cached")]
         self._written = {value.id for op in writers if not op.results for value in op.operands}
 
     def _may_write(self, op: Op) -> bool:
-        return not (is_bookkeeping(op) or is_plain(op)) or self._has_destination(op)
-
-    def _has_destination(self, op: Op) -> bool:
-        """Until 2025, an op wrote into a blank last operand."""
-        maker = self._makers.get(op.operands[-1].id) if len(op.operands) > 1 else None
-        return maker is not None and modern(self.ops[maker])[0] == "ttnn.empty"
+        return not (is_bookkeeping(op) or is_plain(op)) or id(op) in self._with_destination
 
     def obstacle(self, op: Op) -> str:
         """Why an op cannot be hoisted from this place, or nothing if it can."""
-        if self._has_destination(op):
+        if id(op) in self._with_destination:
             return "it writes into an operand"
         may_alias = op.name == "ttnn.reshape" or is_transfer(op)
         if may_alias and any(value.id in self._written for value in (op.operands[0], op.results[0])):

@@ -7,7 +7,7 @@ from ttbin.analysis.hoist.drafts import Draft
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.tensor import TensorSpec
-from ttbin.runtime.support import reachable
+from ttbin.runtime.calls import reachable
 
 _BEGIN = "ttnn.begin_trace_capture"
 

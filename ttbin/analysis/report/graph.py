@@ -9,11 +9,11 @@ from itertools import groupby
 
 from ttbin.analysis.summary import port_names
 from ttbin.analysis.timing import TimedOp, Timing
+from ttbin.model import kinds
 from ttbin.model.locations import names_in
 from ttbin.model.program import Program, Value
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import TensorSpec
-from ttbin.ops import kinds
-from ttbin.ops.spellings import modern
 
 _DEEPEST_MODULE = 16
 

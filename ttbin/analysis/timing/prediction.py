@@ -12,9 +12,9 @@ from ttbin.model.program import Op, Program
 from ttbin.ops.costs import Bound, Cost, Hardware, Task, cost
 from ttbin.ops.costs.launches import task_of
 from ttbin.runtime.capacity import chip_for
+from ttbin.runtime.entry import choose_program
 from ttbin.runtime.placement import L1_SMALL_SIZE, Placement, Step, place
 from ttbin.runtime.submeshes import on_its_mesh
-from ttbin.runtime.support import choose_program
 
 
 class TimedLaunch(NamedTuple):

@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from ttbin.analysis.accuracy import accuracy
     from ttbin.formats.loading import load
-    from ttbin.runtime.support import choose_program
+    from ttbin.runtime.entry import choose_program
     from ttbin.runtime.watching import select
 
     if arguments.top < 0:

@@ -17,6 +17,7 @@ from ttbin.cli.lines import bold, counted, more, own_layout, styled, table, wrap
 from ttbin.cli.output import ExitCode, error_and_pcc, human_bytes, print_json
 from ttbin.cli.progress import progress_bar
 from ttbin.formats import suffixes
+from ttbin.model.binary import port_key, side_of
 
 _MOST_LISTED = 10
 
@@ -48,11 +49,11 @@ def execute(arguments: argparse.Namespace) -> int:
         "inputs": [{"was": name, "type": str(v.spec)} for name, v in zip(small.inputs, program.inputs, strict=True)],
         "outputs": [
             {"was": name, "type": str(value.spec)}
-            | {"golden": "original" if f"output_{number}" in small.inherited else "reference"}
+            | {"golden": "original" if port_key("output", number) in small.inherited else "reference"}
             | asdict(comparison)
             for number, (name, value, comparison) in enumerate(outputs)
         ],
-        "op_goldens": sum(not key.startswith("output_") for key in small.inherited),
+        "op_goldens": sum(side_of(key) != "output" for key in small.inherited),
         "problems": small.report.problems,
         "upstream_layout": not written.why_own,
         "note": written.why_own,

@@ -17,8 +17,8 @@ from ttbin.cli.flags import share
 from ttbin.cli.lines import bold, counted, flow, more, styled, table, terminal_width, wrapped
 from ttbin.cli.output import ExitCode, human_bytes, plain, print_json
 from ttbin.formats.loading import load
+from ttbin.runtime.entry import choose_program
 from ttbin.runtime.placement import L1_SMALL_SIZE
-from ttbin.runtime.support import choose_program
 
 _MOST_LISTED = 5
 

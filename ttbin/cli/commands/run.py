@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _run_one(file: str, options: dict[str, Any], as_json: bool) -> Result:
-    from ttbin.runtime.report import write_verdicts
+    from ttbin.runtime.verdict import write_verdicts
     from ttbin.testing.case import get_ready, parse_options, run_case
 
     settings = parse_options(options)

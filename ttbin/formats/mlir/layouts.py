@@ -5,7 +5,16 @@ import math
 from ttbin.errors import UnsupportedError
 from ttbin.formats.mlir.numbers import DTYPE_KEYWORDS, SCALAR_TYPES
 from ttbin.model.cores import CoreRangeSet
-from ttbin.model.tensor import TILE, BufferType, MemoryLayout, Shape, ShardOrientation, ShardSpec, TensorSpec
+from ttbin.model.tensor import (
+    TILE,
+    BufferType,
+    MemoryLayout,
+    Shape,
+    ShardOrientation,
+    ShardSpec,
+    TensorSpec,
+    row_major_strides,
+)
 
 
 def dimensions(shape: Shape) -> str:
@@ -93,7 +102,6 @@ def _shard_grid(spec: TensorSpec, shard: ShardSpec) -> Shape:
 def _linear_map(spec: TensorSpec) -> str:
     """The affine map that folds all dimensions but the last into rows."""
     names = [f"d{axis}" for axis in range(len(spec.shape))]
-    padded = spec.padded_shape
-    strides = [math.prod(padded[axis + 1 : -1]) for axis in range(len(names) - 1)]
+    strides = row_major_strides(spec.padded_shape[:-1]) if names[1:] else []
     terms = [name if stride <= 1 else f"{name} * {stride}" for name, stride in zip(names, strides, strict=False)]
     return f"({', '.join(names)}) -> ({' + '.join(terms) or 0}, {names[-1] if names else 0})"

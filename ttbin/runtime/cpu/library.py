@@ -15,10 +15,9 @@ import numpy as np
 from ttbin.errors import Error
 from ttbin.formats.cpu_calls import Convention, CpuCall, CpuLibraries
 from ttbin.kernels.arena import Arena
-from ttbin.kernels.layout import row_major_strides
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Value
-from ttbin.model.tensor import TensorSpec
+from ttbin.model.tensor import TensorSpec, row_major_strides
 from ttbin.runtime.cpu import child
 from ttbin.runtime.cpu.confinement import MACHINES, attempt
 from ttbin.runtime.cpu.process import Failure, Process

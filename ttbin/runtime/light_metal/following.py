@@ -7,10 +7,10 @@ from ttbin.kernels.graph import Node
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Value
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import Shape, TensorSpec
 from ttbin.ops.call import Call, Slot
 from ttbin.ops.definition import definitions
-from ttbin.ops.spellings import modern
 from ttbin.runtime.light_metal.built_in import OUTPUT, BuiltIn
 from ttbin.runtime.light_metal.values import evaluated, given
 from ttbin.runtime.lowering import Lowering, Slots

@@ -1,18 +1,17 @@
 """Where a program's tensors lie on the chip and which programs it launches, worked out without any tensor data."""
 
+from ttbin.device.allocator import L1_SMALL_SIZE
 from ttbin.device.device import Device
 from ttbin.errors import Error
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program
 from ttbin.model.system import Chip
+from ttbin.runtime.calls import check_calls
 from ttbin.runtime.placement.ledger import Ledger, allocations_of
 from ttbin.runtime.placement.records import Allocation, Overflow, Peak, Placement, Scope, Step
 from ttbin.runtime.placement.walk import Handles, Walker
-from ttbin.runtime.support import check_calls
 
 __all__ = ["L1_SMALL_SIZE", "Allocation", "Overflow", "Peak", "Placement", "Scope", "Step", "place"]
-
-L1_SMALL_SIZE = 65536  # a binary does not record it; this is what upstream's runtime opens a device with
 
 
 def place(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ttbin.errors import Error
 from ttbin.model.program import Op, Program
-from ttbin.ops.spellings import NAMES
+from ttbin.model.spellings import NAMES, destinations
 from ttbin.ops.trips import trip_count
 from ttbin.runtime.placement.ledger import Handle, Ledger, allocations_of
 from ttbin.runtime.placement.records import Allocation, Scope, Step
@@ -43,12 +43,11 @@ class Walker:
     def _walk_ops(self, program: Program, held: dict[int, Handle | None], scope: Scope) -> list[Handle]:
         ledger, outside = self._ledger, scope
         made: list[Handle] = []
-        blank: set[int] = set()  # results of `ttnn.empty`
-        for op in program.ops:
+        written = destinations(program)
+        for position, op in enumerate(program.ops):
             operands = [held.get(value.id) for value in op.operands]
             results: Handles = ()
-            name = NAMES.get(op.name, op.name)
-            if name == "ttnn.deallocate":
+            if NAMES.get(op.name, op.name) == "ttnn.deallocate":
                 ledger.begin(op, scope, operands)
                 ledger.release(operands[0] if operands else None, bool(op.attributes.get("force")))
             elif op.name in self._calls and not op.is_cpu_call:
@@ -56,12 +55,10 @@ class Walker:
                 results = self._calls[op.name](step, operands)
                 step.results = allocations_of(results)
             else:
-                if blank and _has_destination(op, blank):
-                    ledger.release(operands[-1])  # the result takes its place
+                if position in written and written[position].type == op.results[0].type:
+                    ledger.release(held.get(written[position].id))  # the result takes its place
                 results = ledger.run(op, scope, operands)
-                if name == "ttnn.empty":
-                    blank.update(value.id for value in op.results)
-                elif op.name == "ttnn.begin_trace_capture" and scope.caller:
+                if op.name == "ttnn.begin_trace_capture" and scope.caller:
                     scope = replace(outside, first_run_only=scope.caller.scope.first_run_only)
                 elif op.name == "ttnn.end_trace_capture":
                     scope = outside
@@ -155,15 +152,6 @@ class Walker:
         written = [handle for handle in tensors if handle not in resident]
         self._lend(step, attributes.get("capture_callee"), [*written, *slots], first_run_only=True)
         return slots[len(slots) - count :]
-
-
-def _has_destination(op: Op, blank: set[int]) -> bool:
-    """Until 2025, an op wrote into its last operand."""
-    return (
-        len(op.operands) > 1 == len(op.results)
-        and op.operands[-1].id in blank
-        and op.operands[-1].type == op.results[0].type
-    )
 
 
 def _trip_count(op: Op) -> int | None:
