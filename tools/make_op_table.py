@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from ttbin.model.spellings import NAMES
 from ttbin.ops.definition import definitions
-from ttbin.ops.spellings import NAMES
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "ops.md"

@@ -9,7 +9,7 @@ from functools import partial
 from ttbin.kernels.folding import scan
 from ttbin.kernels.tensor import Tensor, apply, full, maximum, minimum, where
 from ttbin.model.attributes import Attribute, Record
-from ttbin.model.tensor import TILE, DType
+from ttbin.model.tensor import NUMBERED_DTYPES, TILE, DType
 from ttbin.ops import functions as f
 from ttbin.ops.numerics import Numerics, converted, rounded
 from ttbin.tensors.rounding import Rounding
@@ -49,9 +49,6 @@ UNARY: dict[str, Function] = {
     "silu": f.silu,
     "tan": lambda x: apply("sin", x) / apply("cos", x),
 }
-
-# tt-metal's numbering of its data types.
-_NUMBERED_TYPES = ("bfloat16", "float32", "uint32", "bfloat8_b", "bfloat4_b", "uint8", "uint16", "int32")
 
 
 def _divide_into(x: Tensor, dividend: float, rounding: float = 0) -> Tensor:
@@ -110,7 +107,7 @@ _WITH_PARAMETERS: dict[str, Function] = {
     "soft_plus": f.softplus,
     "softplus": f.softplus,
     "round": f.round_decimals,
-    "typecast": lambda x, _, to: _typecast(x, DType(_NUMBERED_TYPES[int(to)])),
+    "typecast": lambda x, _, to: _typecast(x, DType(NUMBERED_DTYPES[int(to)])),
 }
 
 # The parameters of these only choose among the device's approximations.

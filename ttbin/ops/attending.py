@@ -11,10 +11,9 @@ from ttbin.kernels import folding, shaping
 from ttbin.kernels.tensor import Tensor, apply, constant, maximum, where
 from ttbin.ops.arithmetic import arithmetic
 from ttbin.ops.call import Call
-from ttbin.ops.numerics import Fidelity
+from ttbin.ops.fidelities import ATTENTION
 from ttbin.tensors.pages import ceil_div
 
-FIDELITY = Fidelity(2, approximate=True)  # upstream's runtime gives these ops no compute config
 _BLOCK_SCORES = 1 << 20
 _MOST_BLOCKS = 512  # past this they grow, so that planning stays quick
 _BAND_STEPS = 4  # a band's blocks have this many key counts at most: each count needs kernels of its own
@@ -62,8 +61,8 @@ def in_groups(x: Tensor, groups: int) -> Tensor:
 
 def grouped_product(call: Call, a: Tensor, b: Tensor, by_tile: bool = False) -> Tensor:
     """[batch, groups, heads, rows, depth] @ [batch, groups, 1, depth, columns], with no copy of `b` for each head."""
-    a, b = FIDELITY.cut(a.astype(b.dtype), b, call.numerics)
-    y = arithmetic(call, FIDELITY).matmul(a.reshape(*a.shape[:2], -1, a.shape[-1]), b[:, :, 0], by_tile)
+    a, b = ATTENTION.cut(a.astype(b.dtype), b, call.numerics)
+    y = arithmetic(call, ATTENTION).matmul(a.reshape(*a.shape[:2], -1, a.shape[-1]), b[:, :, 0], by_tile)
     return y.reshape(*a.shape[:-1], b.shape[-1])
 
 
@@ -112,7 +111,7 @@ def _joined(blocks: list[Tensor], cuts: list[list[slice]]) -> Tensor:
 def attend(call: Call, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> tuple[Tensor, Tensor]:
     """The result, and the logarithm of each row's denominator. A query that sees no key gets zeros."""
     require_heads(query, key, value)
-    on, (groups, keys) = arithmetic(call, FIDELITY), key.shape[1:3]
+    on, (groups, keys) = arithmetic(call, ATTENTION), key.shape[1:3]
     for mask in (scoring.bias, scoring.visible, scoring.sink):
         if mask is not None:
             mask.broadcast_to((*query.shape[:3], keys))  # refuses one of another shape, which slicing would hide

@@ -5,10 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ttbin.kernels.layout import row_major_strides
 from ttbin.kernels.shaping import take
 from ttbin.kernels.tensor import Tensor, arange, working_type
-from ttbin.model.tensor import DType, Shape
+from ttbin.model.tensor import DType, Shape, row_major_strides
 from ttbin.ops.call import Call
 from ttbin.tensors.dtypes import Array
 

@@ -6,11 +6,12 @@ from enum import StrEnum
 
 from ttbin.kernels.tensor import FLOATS, STORABLE, Tensor, apply, host, maximum, minimum, where
 from ttbin.model.attributes import Attribute, Record
+from ttbin.model.metal import FIDELITIES
 from ttbin.model.tensor import DType
 from ttbin.ops.block_rounding import rounded_to_blocks
 from ttbin.tensors.rounding import Rounding, round_to
 
-LEVELS = ("lofi", "hifi2", "hifi3", "hifi4")
+LEVELS = tuple(name.lower() for name in FIDELITIES)
 ADJUSTMENT = "adjustment"  # the kind of a compute config that changes only what it names; `accuracy` makes them
 
 

@@ -1,7 +1,6 @@
 """The tensors that a binary is meant to take and give: those that it embeds, or those in files beside it."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +11,7 @@ from ttbin.errors import Error
 from ttbin.formats.beside import Beside
 from ttbin.formats.golden_file import load_goldens
 from ttbin.formats.tensor_files import Stored, names_of, read_tensors
-from ttbin.model.binary import Binary, Golden
+from ttbin.model.binary import Binary, Golden, port_key, side_of
 from ttbin.model.program import Program
 from ttbin.model.tensor import Shape, TensorSpec
 from ttbin.ops import mesh
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from ttbin.runtime.session import Session
 
 ByDevice = dict[int, Array]
-_PORT = re.compile(r"(input|output)_\d+")
 
 
 class OpGolden(NamedTuple):
@@ -99,14 +97,15 @@ def _sorted_out(binary: Binary, program: Program, stored: Iterable[Golden], sour
     for golden in stored:
         by_key.setdefault(golden.key, {})[golden.device] = dense_array(golden.value)
     goldens = Goldens(source)
-    inputs = [by_key.pop(f"input_{number}", {}) for number in range(len(program.inputs))]
+    inputs = [by_key.pop(port_key("input", number), {}) for number in range(len(program.inputs))]
     if any(inputs) or not inputs:
         if lacking := [n for n, shards in enumerate(inputs) if not shards or max(shards) >= len(shards)]:
             advice = "give inputs, or --disable-golden"
             raise Error(f"{binary.name}: its goldens have inputs, but not all of input_{lacking[0]}; {advice}")
         goldens.inputs = [[each[n] for n in range(len(each))] if len(each) > 1 else each[0] for each in inputs]
-    goldens.outputs = {n: by_key.pop(f"output_{n}") for n in range(len(program.outputs)) if f"output_{n}" in by_key}
-    if stray := next(filter(_PORT.fullmatch, by_key), None):
+    keys = (port_key("output", number) for number in range(len(program.outputs)))
+    goldens.outputs = {number: by_key.pop(key) for number, key in enumerate(keys) if key in by_key}
+    if stray := next(filter(side_of, by_key), None):
         raise Error(
             f"{binary.name} has the golden {stray}, and {program.name} has no such tensor; see --disable-golden"
         )

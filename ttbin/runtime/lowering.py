@@ -13,19 +13,19 @@ from ttbin.kernels.graph import Node
 from ttbin.kernels.tensor import Tensor
 from ttbin.model.binary import Binary
 from ttbin.model.program import MOST_OPS, Op, Program, Value
+from ttbin.model.spellings import modern
 from ttbin.model.system import Chip
 from ttbin.ops.call import NONSENSE, Call, Folder, Slot, on_each_device
 from ttbin.ops.definition import Definition, definitions
 from ttbin.ops.families.traces import in_running_order
-from ttbin.ops.spellings import modern
 from ttbin.ops.stacking import stacked
 from ttbin.ops.trips import Trips
+from ttbin.runtime.calls import check_size, count_ops, most_ops
 from ttbin.runtime.capacity import chip_for
 from ttbin.runtime.options import Options
 from ttbin.runtime.prepared import CONCERNED, PreparedWeights
 from ttbin.runtime.resources import Resources
 from ttbin.runtime.submeshes import Submeshes
-from ttbin.runtime.support import check_size, count_ops, most_ops
 from ttbin.tensors.dtypes import Array
 
 Slots = Sequence[Slot | None]  # one for each of an op's operands or results; None for what is not a tensor

@@ -10,9 +10,9 @@ from typing import Any
 from ttbin.errors import UnsupportedError
 from ttbin.kernels.graph import Node, in_dependency_order
 from ttbin.kernels.tensor import Tensor
+from ttbin.model import kinds
 from ttbin.model.attributes import Record
 from ttbin.model.tensor import TILE, Shape
-from ttbin.ops import kinds
 from ttbin.ops.call import Call, Slot
 
 _PREPARING = {f"ttnn.prepare_{conv}_{part}" for conv in ("conv2d", "conv_transpose2d") for part in ("weights", "bias")}

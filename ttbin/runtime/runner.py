@@ -8,6 +8,7 @@ from ttbin.errors import Error, UnsupportedError
 from ttbin.model.binary import Binary
 from ttbin.model.program import Program, Value
 from ttbin.ops.numerics import Numerics
+from ttbin.runtime.calls import check_calls
 from ttbin.runtime.inputs import Cut, Resident, Shards, check_inputs, uploaded
 from ttbin.runtime.lowering import Observer
 from ttbin.runtime.options import Options
@@ -15,7 +16,7 @@ from ttbin.runtime.plan import Output, Plan, Supply
 from ttbin.runtime.prepared import refusal
 from ttbin.runtime.resources import Resources
 from ttbin.runtime.submeshes import Submeshes
-from ttbin.runtime.support import check_calls, require_support
+from ttbin.runtime.support import require_support
 from ttbin.tensors.dtypes import Array
 
 _MOST_PLANS = 4  # each holds its own packed weights

@@ -18,15 +18,16 @@ from ttbin.model.attributes import Attribute
 from ttbin.model.binary import Binary
 from ttbin.runtime.capacity import check_capacity
 from ttbin.runtime.comparison import Tolerance
+from ttbin.runtime.entry import choose_program
 from ttbin.runtime.inputs import Resident, Shards
 from ttbin.runtime.options import Options, paths_among
 from ttbin.runtime.plan import Output
-from ttbin.runtime.report import Report, conclude, summarize, write_verdicts
+from ttbin.runtime.report import Report, summarize
 from ttbin.runtime.runner import Runner
 from ttbin.runtime.splitting import Splitter
 from ttbin.runtime.submeshes import on_its_mesh
-from ttbin.runtime.support import choose_program
 from ttbin.runtime.tolerances import tolerance_for
+from ttbin.runtime.verdict import conclude, write_verdicts
 
 if TYPE_CHECKING:
     from ttbin.runtime.goldens import Goldens

@@ -10,7 +10,7 @@ from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
 from ttbin.model.system import MOST_DEVICES
 from ttbin.ops import mesh
-from ttbin.runtime.support import reachable_ops
+from ttbin.runtime.calls import reachable_ops
 
 
 class Submesh(NamedTuple):

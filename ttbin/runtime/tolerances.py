@@ -1,13 +1,13 @@
 """What a program's own arithmetic explains."""
 
+from ttbin.model import kinds
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
-from ttbin.ops import kinds
 from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.numerics import Numerics
+from ttbin.runtime.calls import reachable_ops
 from ttbin.runtime.comparison import Tolerance
 from ttbin.runtime.options import Options
-from ttbin.runtime.support import reachable_ops
 
 _LOFI_SHRINKAGE = 0.025  # it keeps 5 and 7 bits of its operands, and rounds neither up
 _MOST_SHRINKAGE = 0.1

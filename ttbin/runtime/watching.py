@@ -8,11 +8,11 @@ from ttbin.errors import Error
 from ttbin.kernels.tensor import Tensor, host
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
+from ttbin.model.spellings import modern
 from ttbin.ops.call import Call, Slot, shards_in
-from ttbin.ops.spellings import modern
+from ttbin.runtime.calls import reachable
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output, dtype_shown
-from ttbin.runtime.support import reachable
 from ttbin.tensors.dtypes import Array
 
 Selectors = int | str | Iterable[int | str]

@@ -8,12 +8,12 @@ import math
 
 from ttbin.model.attributes import Attribute
 from ttbin.model.program import Op
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import DType
 from ttbin.ops.exact import vector
 from ttbin.ops.exact.chip import vector_function
 from ttbin.ops.fidelities import fidelity_of
 from ttbin.ops.numerics import Numerics
-from ttbin.ops.spellings import modern
 
 _ROUNDING = ("add", "subtract", "multiply", "divide", "sum", "mean", "softmax", "layer_norm", "rms_norm")
 _PRODUCTS = ("matmul", "linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d")

@@ -7,12 +7,12 @@ from typing import Literal
 
 from ttbin.kernels.tensor import Tensor, apply, maximum, minimum, where
 from ttbin.model.attributes import Record
+from ttbin.model.spellings import modern
 from ttbin.model.tensor import DType
 from ttbin.ops import functions
 from ttbin.ops.arithmetic import Binary, arithmetic
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
-from ttbin.ops.spellings import modern
 
 
 def _logical(function: Binary) -> Binary:

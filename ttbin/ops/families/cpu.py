@@ -1,9 +1,9 @@
 """Calls into the binary's CPU library."""
 
 from ttbin.kernels.tensor import Tensor
+from ttbin.model.spellings import CPU_CALL
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
-from ttbin.ops.spellings import CPU_CALL
 
 
 @define(CPU_CALL, ignoring=("callee", "dylib_id", "hoisted_call", "cpu_hoisted_call"), whole_mesh=True)

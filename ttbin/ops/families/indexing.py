@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ttbin.kernels import shaping
-from ttbin.kernels.layout import row_major_strides
 from ttbin.kernels.tensor import Tensor, arange, constant, full, where, working_type
-from ttbin.model.tensor import DType, Shape
+from ttbin.model.tensor import DType, Shape, row_major_strides
 from ttbin.ops.call import Call
 from ttbin.ops.definition import define
 from ttbin.ops.functions import clamp

@@ -1,7 +1,7 @@
 """Ops that move a tensor or change its format. Values stay row-major here, so only a new type changes anything."""
 
 from ttbin.kernels.tensor import Tensor, full
-from ttbin.ops import kinds
+from ttbin.model import kinds
 from ttbin.ops.call import Call, Slot, on_each_device
 from ttbin.ops.definition import define
 from ttbin.ops.families.casting import typecast
