@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from ttbin.kernels.arena import require_memory
+from ttbin.model.spellings import NOTES
 from ttbin.ops.call import Call, Slot
 from ttbin.ops.signature import Signature
 
@@ -22,8 +23,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # These say where a result lives, repeat its type, or tune speed. A definition that needs one may still ask for it.
 _HARMLESS = frozenset({"memory_config", "layout", "dtype", "compute_config", "operandSegmentSizes", "sub_device_id"})
 _OWN_DIALECTS = ("ttnn.", "ttcore.", "tt.")
-# One compiler pass leaves them for another. Loading removes them only from the ops that a payload can hold.
-_NOTES = {"ttnn.hoist_generic_via_d2m", "ttnn.const_eval_allowed"}
 _SMALL = 1 << 24  # elements, for which any machine has room
 
 
@@ -37,9 +36,7 @@ class Definition:
     def strangers(self, attributes: Mapping[str, object]) -> list[str]:
         """The attributes that it does not understand. Those with another dialect's prefix are annotations."""
         ours = (name for name in attributes if "." not in name or name.startswith(_OWN_DIALECTS))
-        return [
-            name for name in ours if name not in self.attributes and name not in self.ignored and name not in _NOTES
-        ]
+        return [name for name in ours if name not in self.attributes and name not in self.ignored and name not in NOTES]
 
     @cached_property
     def _signature(self) -> Signature:
