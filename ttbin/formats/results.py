@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ttbin.files import StrPath, atomic_write
-from ttbin.formats.ttrt_flags import IGNORED_FLAGS as IGNORED_FLAGS
 
 Result = dict[str, Any]
 

@@ -1,15 +1,12 @@
-"""What came of a run: as arrays, as plain data, and as ttrt's verdict."""
+"""What came of a run: as arrays, and as plain data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ttbin.files import all_or_none
-from ttbin.formats.results import Result, result, write_json, write_junit, write_log
 from ttbin.model.locations import describe_location
 from ttbin.runtime.comparison import Comparison, describe
-from ttbin.runtime.options import Options
 from ttbin.runtime.plan import Output, shards_of
 
 if TYPE_CHECKING:
@@ -107,41 +104,3 @@ def _notes(session: "Session", report: Report) -> Iterator[str]:
         yield "Its goldens are not compared, as their inputs are not known: give --inputs and --enable-golden."
     elif not report.golden_source and session.binary.goldens:
         yield "Its goldens are not compared; --enable-golden does that, without --init."
-
-
-def conclude(file: str, summaries: Sequence[Summary], options: Options, error: str = "") -> Result:
-    """ttrt's entry for a binary, from the runs of its programs."""
-    problems = [f"{each['program']}: " * (len(summaries) > 1) + line for each in summaries for line in each["problems"]]
-    loops = {
-        f"program_index_{each['program_index']}": {f"loop_{n}": _times(t) for n, t in enumerate(each["loop_seconds"])}
-        for each in summaries
-    }
-    return result(
-        file,
-        error or "\n".join(problems),
-        "error" if error else "test_error",
-        log_file=str(options.log_file or ""),
-        artifacts=str(options.artifact_dir) * options.keeps_artifacts,
-        program_index=str(summaries[0]["program_index"]) if len(summaries) == 1 else "all",
-        **({} if error or problems else {"program_results": loops}),
-        seconds=sum(each["preparing_seconds"] + sum(each["loop_seconds"]) for each in summaries),
-        runs=list(summaries),
-    )
-
-
-def _times(seconds: float) -> dict[str, int | None]:
-    """Outputs are on the host as soon as they are computed."""
-    return {
-        "total_submit_duration_ns": round(seconds * 1e9),
-        "total_get_outputs_duration_ns": 0,
-        "total_submit_plus_get_outputs_duration_ns": round(seconds * 1e9),
-        "total_ttnn_api_duration_ns": None,
-        "total_device_kernel_duration_ns": None,
-    }
-
-
-@all_or_none()
-def write_verdicts(options: Options, results: Sequence[Result]) -> None:
-    write_json(options.result_file, [{key: each[key] for key in each if key != "runs"} for each in results])
-    write_junit(options.junit, results)
-    write_log(options.log_file, results)
