@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ttbin.kernels.layout import Layout, compose, row_major_strides, split
+from ttbin.kernels.layout import Layout, compose, split
+from ttbin.model.tensor import row_major_strides
 
 seeded = settings(derandomize=True, max_examples=400, deadline=None, database=None)
 

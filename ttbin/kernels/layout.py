@@ -5,15 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from ttbin.model.tensor import row_major_strides
+
 Factors = tuple[tuple[int, int], ...]  # (size, stride) pairs, outermost first
-
-
-def row_major_strides(shape: Sequence[int]) -> list[int]:
-    strides, stride = [], 1
-    for size in reversed(shape):
-        strides.append(stride)
-        stride *= size
-    return strides[::-1]
 
 
 def count(factors: Factors) -> int:

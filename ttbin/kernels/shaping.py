@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from numpy.lib.array_utils import normalize_axis_index
 
 from ttbin.kernels import graph
-from ttbin.kernels.layout import Layout, row_major_strides
+from ttbin.kernels.layout import Layout
 from ttbin.kernels.tensor import Tensor, arange, full, minimum, working_type
 from ttbin.model.geometry import Slide, joined, padded
-from ttbin.model.tensor import DType
+from ttbin.model.tensor import DType, row_major_strides
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

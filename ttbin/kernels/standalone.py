@@ -16,12 +16,12 @@ from ttbin.kernels.codegen.machine import object_code, target_machine
 from ttbin.kernels.executable import own_nodes
 from ttbin.kernels.fusion import fuse_graph
 from ttbin.kernels.graph import Constant, HostCall, Node, in_dependency_order
-from ttbin.kernels.layout import row_major_strides
 from ttbin.kernels.loops import kernel_of
 from ttbin.kernels.specs import Kernel
 from ttbin.kernels.stages import Stage, make_stages
 from ttbin.kernels.target import Target, host_target
 from ttbin.kernels.tensor import Tensor
+from ttbin.model.tensor import row_major_strides
 
 _RECORD = 32
 _LEVEL_3 = ("+avx", "+avx2", "+fma", "+bmi", "+bmi2", "+f16c", "+lzcnt", "+movbe")

@@ -14,10 +14,10 @@ from ttbin.kernels import graph
 from ttbin.kernels.arena import require_memory
 from ttbin.kernels.codegen.functions import FLOAT_ONLY, INTEGER_ONLY
 from ttbin.kernels.graph import Node, Scalar
-from ttbin.kernels.layout import Layout, row_major_strides
+from ttbin.kernels.layout import Layout
 from ttbin.kernels.specs import LANES
 from ttbin.model.geometry import reshaped
-from ttbin.model.tensor import DType, Shape
+from ttbin.model.tensor import DType, Shape, row_major_strides
 from ttbin.tensors.dtypes import Array, numpy_dtype
 
 Operand: TypeAlias = "Tensor | float"
