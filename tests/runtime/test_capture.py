@@ -18,6 +18,7 @@ from ttbin.model import commands as c
 from ttbin.model.cores import CoreRangeSet
 from ttbin.model.tensor import BufferType, MemoryConfig, MemoryLayout, ShardSpec
 from ttbin.runtime.light_metal import deferring
+from ttbin.runtime.light_metal.built_in import BuiltIn
 
 SAMPLES = ROOT / "samples"
 ON_ONE_CORE = MemoryConfig(
@@ -254,3 +255,17 @@ def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("ttbin.runtime.light_metal.capture.MAX_SIZE", 5000)
     with pytest.raises(ttbin.Error, match="its data takes 8,192 bytes"):
         ttbin.run(one_op("ttnn.neg", [spec_of(X)], [spec_of(X)]), [X], capture=tmp_path / "x.ttlm")
+
+
+def test_an_old_destination_may_come_before_the_device(captured):
+    image, weight = X.reshape(1, 4, 4, 1), np.full((1, 1, 1, 1), 2, np.float32)
+    builder, main, x, w = main_of(image, weight)
+    sizes = dict.fromkeys(("batch_size", "in_channels", "out_channels", "groups"), 1)
+    sizes |= {"input_height": 4, "input_width": 4, "padding": (0, 0)}
+    sizes |= dict.fromkeys(("kernel_size", "stride", "dilation"), (1, 1))
+    blank = main.op("empty", main.device, shape=image.shape, result=x.type)
+    main.returns(main.op("conv2d", x, w, blank, main.device, result=x.type, **sizes))
+    outputs, content = captured(builder.build(), [image, weight])
+    assert_equal(outputs, [2 * image])
+    (kernel,) = (each for each in content.all_of(c.CreateKernel) if each.path.endswith("conv2d"))
+    assert len(BuiltIn.of(kernel.path, kernel.config.defines).op.operands) == 2  # a third would be a bias

@@ -112,8 +112,9 @@ class Follower(Lowering):
     def _launch(self, op: Op, operands: Slots, before: list[Shards], results: Slots, identity: Shape) -> None:
         name, attributes = modern(op)
         definition = definitions()[name]
-        if not definition.whole_mesh and results and results[0] is operands[-1]:  # an old op's destination
-            op, operands, before = replace(op, operands=op.operands[:-1]), operands[:-1], before[:-1]
+        if not definition.whole_mesh and results and results[0] in operands:  # lowering found an old op's destination
+            end = operands.index(results[0])
+            op, operands, before = replace(op, operands=op.operands[:end]), operands[:end], before[:end]
         read = [(value.spec, slot, old) for value, slot, old in zip(op.operands, operands, before, strict=True) if slot]
         residents = [self._resident(spec, old) for spec, _, old in read]
         for position, (spec, slot, old) in enumerate(read):
