@@ -11,10 +11,10 @@ from safetensors.numpy import load_file
 from tests.paths import SHARED
 from ttbin.errors import Error
 from ttbin.formats.flat import open_root
-from ttbin.formats.tensorbin.header import DTYPES, SCHEMA, TYPES, is_tensorbin, read_header
+from ttbin.formats.tensorbin.header import SCHEMA, TYPES, is_tensorbin, read_header
 from ttbin.formats.tensorbin.reading import read_tensorbin
 from ttbin.formats.tensorbin.writing import write_tensorbin
-from ttbin.model.tensor import TILE, DType, TensorSpec
+from ttbin.model.tensor import NUMBERED_DTYPES, TILE, DType, TensorSpec
 from ttbin.tensors.dtypes import numpy_dtype
 
 FILES = Path(__file__).parent / "tensorbin_files"
@@ -59,7 +59,7 @@ def test_writing_gives_ttnns_specs_and_bytes(folder, case, tmp_path):
 @settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(
     shapes=st.lists(st.lists(st.integers(0, 35), max_size=3).map(tuple), min_size=1, max_size=3),
-    dtype=st.sampled_from(list(map(DType, DTYPES))),
+    dtype=st.sampled_from(list(map(DType, NUMBERED_DTYPES))),
     tile=st.sampled_from([None, TILE, (16, 16), (1, 32)]),
     copies=st.integers(1, 2),
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from ttbin.formats.flat import Table
 from ttbin.formats.ttnn.container import Container
-from ttbin.formats.wire_names import checked_shape, keyword, read_dtype
+from ttbin.formats.wire_names import BUFFER_TYPES, checked_shape, keyword, read_dtype
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.binary import Binary
 from ttbin.model.cores import CoreCoord, CoreRange
@@ -18,7 +18,6 @@ from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, Te
 
 Fields = Mapping[str, Any]
 
-_MEMORIES = {"DRAM": BufferType.DRAM, "L1": BufferType.L1, "L1Small": BufferType.L1_SMALL, "Trace": BufferType.TRACE}
 _LAYOUTS = {
     "Interleaved": MemoryLayout.INTERLEAVED,
     "HeightSharded": MemoryLayout.HEIGHT_SHARDED,
@@ -109,7 +108,8 @@ class _ProgramReader:
         spread = str(facts.get("buffer_config_type", facts.get("memory_layout")))
         # Unless it says otherwise, a Metal buffer has a block on each core of a grid.
         sharding = _LAYOUTS.get(spread.removesuffix("BufferConfig"), MemoryLayout.BLOCK_SHARDED)
-        memory = MemoryConfig(_MEMORIES[place], sharding) if place in _MEMORIES else MemoryConfig()
+        kind = BUFFER_TYPES.get(place, BufferType.SYSTEM_MEMORY)
+        memory = MemoryConfig() if kind is BufferType.SYSTEM_MEMORY else MemoryConfig(kind, sharding)
         dtype = read_dtype(self._root, facts.get("data_type", "none"))
         return TensorSpec(shape, dtype, tile if min(tile, default=0) > 0 and tile != (1, 1) else None, memory)
 

@@ -7,7 +7,8 @@ from functools import cache
 from ttbin.formats.flat import Table
 from ttbin.formats.flat.schema import Scalar, TableType, Unwritable
 from ttbin.model.cores import CoreCoord
-from ttbin.model.tensor import DType, Shape, shape_problem
+from ttbin.model.metal import FIDELITIES
+from ttbin.model.tensor import BufferType, DType, Shape, shape_problem
 
 DTYPES = {
     "Float32": DType.FLOAT32,
@@ -31,13 +32,17 @@ DTYPES = {
     "Bool": DType.BOOL,
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+BUFFER_TYPES = {
+    "DRAM": BufferType.DRAM,
+    "L1": BufferType.L1,
+    "SystemMemory": BufferType.SYSTEM_MEMORY,
+    "L1Small": BufferType.L1_SMALL,
+    "Trace": BufferType.TRACE,
+}
 
 # An enum's keyword in MLIR is its name in snake case, but for these.
 _KEYWORDS = {
-    "LoFi": "lofi",
-    "HiFi2": "hifi2",
-    "HiFi3": "hifi3",
-    "HiFi4": "hifi4",
+    **{name: name.lower() for name in FIDELITIES},
     "NDSharded": "nd_sharded",
     "RoundRobin1D": "round_robin_1d",
     "Grid2D": "grid_2d",

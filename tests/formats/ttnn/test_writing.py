@@ -17,7 +17,7 @@ from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.canonical import canonical
 from ttbin.formats.ttnn.container import Container
 from ttbin.formats.ttnn.fields import RECORD_KINDS
-from ttbin.formats.ttnn.forms import CPU_CALL, OP_LINES, form_named
+from ttbin.formats.ttnn.forms import OP_LINES, form_named
 from ttbin.formats.ttnn.reading import read_ttnn
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.formats.wire_names import keyword
@@ -25,6 +25,7 @@ from ttbin.model.attributes import Dense, Record
 from ttbin.model.binary import Binary, Golden
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.program import Module, Op, Program, Value
+from ttbin.model.spellings import CPU_CALL
 from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, ShardOrientation, ShardSpec
 
 NEWEST = upstream_layouts("ttnn")[-1]

@@ -10,6 +10,7 @@ from ttbin.formats.flat import Schema, Table, open_root
 from ttbin.formats.wire_names import read_keyword, read_shape
 from ttbin.model.cores import CoreCoord, CoreRange, CoreRangeSet
 from ttbin.model.tensor import (
+    NUMBERED_DTYPES,
     BufferType,
     DType,
     MemoryConfig,
@@ -18,10 +19,9 @@ from ttbin.model.tensor import (
     ShardOrientation,
     ShardSpec,
     TensorSpec,
+    is_tile,
 )
 
-DTYPES = ("bfloat16", "float32", "uint32", "bfloat8_b", "bfloat4_b", "uint8", "uint16", "int32", "int8")
-TILE_SIDES = (1, 2, 4, 8, 16, 32)
 MAX_SHARDS = 65536
 _LENGTH_BYTES = 8
 
@@ -46,7 +46,7 @@ TYPES = {
         memory_config="MemoryConfig",
         alignment="[u32]",
     ),
-    "DataType": _enum("u8", *DTYPES),
+    "DataType": _enum("u8", *NUMBERED_DTYPES),
     "PageConfig": {"union": [["row_major", "RowMajorPageConfig"], ["tile", "TilePageConfig"]]},
     "RowMajorPageConfig": _table(),
     "TilePageConfig": _table(tile="Tile"),
@@ -135,7 +135,7 @@ def read_header(data: bytes | memoryview, name: str) -> Header:
     spec = TensorSpec(shape, DType(read_keyword(layout, "data_type")), sides, _memory(layout["memory_config"]))
     if 0 in alignment:
         raise layout.damaged("the tensor has an alignment of 0")
-    if not (sides[0] in TILE_SIDES and sides[1] in TILE_SIDES[-2:] if sides else not spec.dtype.is_block):
+    if not (is_tile(sides) if sides else not spec.dtype.is_block):
         raise layout.damaged(
             f"{spec.dtype} cannot have {'tiles of {}x{}'.format(*sides) if sides else 'rows as pages'}"
         )

@@ -10,8 +10,8 @@ import numpy as np
 from ttbin.errors import Error
 from ttbin.files import StrPath, atomic_write
 from ttbin.formats.flat.writer import build
-from ttbin.formats.tensorbin.header import DTYPES, SCHEMA
-from ttbin.model.tensor import BufferType, DType, MemoryConfig, MemoryLayout, Shape, TensorSpec
+from ttbin.formats.tensorbin.header import SCHEMA
+from ttbin.model.tensor import NUMBERED_DTYPES, BufferType, DType, MemoryConfig, MemoryLayout, Shape, TensorSpec
 from ttbin.tensors.dtypes import Array, numpy_dtype
 from ttbin.tensors.pages import paging, round_up, to_pages
 
@@ -38,7 +38,7 @@ def write_tensorbin(
     spec = spec or TensorSpec(shards[0].shape, _exact_dtype(path, shards))
     if spec.shape != shards[0].shape:
         raise Error(f"cannot write {path}: the tensor has the shape {list(shards[0].shape)}, and its spec is {spec}")
-    if spec.dtype not in DTYPES:
+    if spec.dtype not in NUMBERED_DTYPES:
         spec = replace(spec, dtype=_exact_dtype(path, shards))
     if spec.dtype.is_block and not spec.tile:
         raise Error(f"cannot write {path}: {spec.dtype} must be tiled")
@@ -59,7 +59,7 @@ def write_tensorbin(
 
 def _exact_dtype(path: StrPath, shards: Sequence[Array]) -> DType:
     own = {shard.dtype.name for shard in shards}
-    if len(own) == 1 and own <= set(DTYPES):
+    if len(own) == 1 and own <= set(NUMBERED_DTYPES):
         return DType(own.pop())
     if not any(shard.dtype.kind in "cOSUMm" for shard in shards):
         is_float = any("float" in name for name in own)

@@ -7,6 +7,7 @@ from ttbin.errors import Error, FormatError
 from ttbin.formats.flat import Table, open_root
 from ttbin.formats.ttlm import schema
 from ttbin.formats.ttlm.listing import as_binary
+from ttbin.formats.wire_names import BUFFER_TYPES
 from ttbin.model.binary import Binary
 from ttbin.model.commands import (
     AddressOf,
@@ -220,7 +221,7 @@ def _buffer(table: Table) -> BufferCreate:
         raise
     except Error as error:
         raise table.damaged(str(error)) from None
-    kind = _enum(table, "buffer_type", schema.BUFFER_TYPES)
+    kind = _enum(table, "buffer_type", BUFFER_TYPES)
     config = BufferConfig(kind, table["size"], table["page_size"], sharding, _optional(table, "bottom_up"))
     address, sub_device = _optional(table, "address"), _optional(table, "sub_device_id")
     return BufferCreate(table["global_id"], config, address, table["device_id"], sub_device)

@@ -6,8 +6,8 @@ from ttbin.errors import UnsupportedError
 from ttbin.formats.flat import Schema, open_root
 from ttbin.formats.flat.schema import Definition
 from ttbin.formats.layouts import upstream_layouts
-from ttbin.model import commands
-from ttbin.model.tensor import BufferType, DType, MemoryLayout, ShardOrientation
+from ttbin.model import commands, metal
+from ttbin.model.tensor import DType, MemoryLayout, ShardOrientation
 
 LAUNCHING, LATEST = "2025-03", "latest"
 TRACE_MARK = b"ttbin.trace.v1\0\0"
@@ -37,13 +37,6 @@ WORKER_FIELDS = (
     "num_traced_programs_needing_go_signal_multicast",
     "num_traced_programs_needing_go_signal_unicast",
 )
-BUFFER_TYPES = {
-    "DRAM": BufferType.DRAM,
-    "L1": BufferType.L1,
-    "SystemMemory": BufferType.SYSTEM_MEMORY,
-    "L1Small": BufferType.L1_SMALL,
-    "Trace": BufferType.TRACE,
-}
 LAYOUTS = {
     "Interleaved": MemoryLayout.INTERLEAVED,
     "SingleBank": MemoryLayout.SINGLE_BANK,
@@ -53,7 +46,7 @@ LAYOUTS = {
     "NdSharded": MemoryLayout.ND_SHARDED,
 }
 ORIENTATIONS = {"RowMajor": ShardOrientation.ROW_MAJOR, "ColMajor": ShardOrientation.COL_MAJOR}
-FIDELITIES = {name: name.lower() for name in ("LoFi", "HiFi2", "HiFi3", "HiFi4", "Invalid")}
+FIDELITIES = {name: name.lower() for name in (*metal.FIDELITIES, "Invalid")}
 DATA_FORMATS = {
     "Float32": DType.FLOAT32,
     "Float16": DType.FLOAT16,

@@ -9,7 +9,7 @@ from ttbin.files import StrPath, atomic_write
 from ttbin.formats.flat.schema import Unwritable, Vector
 from ttbin.formats.flat.writer import Builder
 from ttbin.formats.ttlm import schema
-from ttbin.formats.wire_names import core_struct
+from ttbin.formats.wire_names import BUFFER_TYPES, core_struct
 from ttbin.model.commands import (
     AddressOf,
     BufferCreate,
@@ -29,7 +29,7 @@ from ttbin.model.tensor import TILE, MemoryLayout
 Tree = dict[str, Any]  # in the form of flatc's JSON, with data as bytes
 _NAMES: dict[object, str] = {
     meaning: name
-    for table in (schema.BUFFER_TYPES, schema.LAYOUTS, schema.ORIENTATIONS, schema.FIDELITIES, schema.DATA_FORMATS)
+    for table in (BUFFER_TYPES, schema.LAYOUTS, schema.ORIENTATIONS, schema.FIDELITIES, schema.DATA_FORMATS)
     for name, meaning in table.items()
 }
 

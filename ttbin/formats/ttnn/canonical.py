@@ -10,11 +10,10 @@ from ttbin.formats.ttnn.forms import CPU_MARK, SEGMENTS, Form, form_of, group_va
 from ttbin.model.attributes import Attribute, Dense, Record
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program
+from ttbin.model.spellings import NOTES
 
 _RESTATING = {"dtype": "dtype", "output_dtype": "dtype", "layout": "layout", "memory_config": "memory_config"}
 _RENAMED = {"fillValue": "fill_value", "send_coord": "sender_coord", "receive_coord": "receiver_coord"}
-# What upstream's passes leave on ops for each other. No payload has them. A fork's may matter, so others are kept.
-_NOTES = ("ttcore.weight_dtype", "ttir.skip_qdq_commute", "ttnn.const_eval_allowed", "ttnn.hoist_generic_via_d2m")
 _ONCE_TOOK_A_DEVICE = ("ttnn.to_layout", "ttnn.all_gather", "ttnn.all_reduce", "ttnn.reduce_scatter")
 
 
@@ -74,7 +73,7 @@ def _says_something(op: Op, form: Form, name: str, value: Attribute) -> bool:
         return value is not None and not (part.mark == "~" and value == part.value)
     if name in _RESTATING:
         return value is not None and value != restated(_RESTATING[name], op.results)
-    return name not in _NOTES and not (op.is_cpu_call and "hoist" in name)
+    return name not in NOTES and not (op.is_cpu_call and "hoist" in name)
 
 
 def _value(value: Attribute) -> Attribute:

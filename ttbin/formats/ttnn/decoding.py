@@ -11,12 +11,13 @@ from ttbin.formats.mlir.values import parse_attribute
 from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.canonical import as_splat, public_first
 from ttbin.formats.ttnn.fields import read_field
-from ttbin.formats.ttnn.forms import CPU_CALL, CPU_MARK, SEGMENTS, Part, form_in, restated
+from ttbin.formats.ttnn.forms import CPU_MARK, SEGMENTS, Part, form_in, restated
 from ttbin.formats.ttnn.specs import REF_TYPES, NotUnderstood, SpecReader, refuse_others
 from ttbin.formats.wire_names import read_dtype
 from ttbin.model.attributes import Attribute, Dense
 from ttbin.model.binary import Binary
 from ttbin.model.program import MOST_OPS, Op, Program, Value
+from ttbin.model.spellings import CPU_CALL
 
 # Until then ops took their destination as an operand, and one table held all the elementwise ones.
 FIRST_DATE = "2025-04-09"

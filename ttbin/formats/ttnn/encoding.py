@@ -15,12 +15,13 @@ from ttbin.formats.mlir.printer import Printer
 from ttbin.formats.mlir.spelling import spell_all
 from ttbin.formats.ttnn.binding import Binding
 from ttbin.formats.ttnn.fields import write_field
-from ttbin.formats.ttnn.forms import CPU_CALL, CPU_MARK, SEGMENTS, Form, Part, form_in, form_of, group_values, restated
+from ttbin.formats.ttnn.forms import CPU_MARK, SEGMENTS, Form, Part, form_in, form_of, group_values, restated
 from ttbin.formats.ttnn.specs import NAMESPACE, REF_TYPES, byte_size, desc_table
 from ttbin.formats.wire_names import DTYPE_NAMES
 from ttbin.model.attributes import Attribute, Dense
 from ttbin.model.binary import Binary
 from ttbin.model.program import Op, Program, Value
+from ttbin.model.spellings import CPU_CALL
 from ttbin.model.tensor import DType, TensorSpec
 
 Fields = dict[str, Any]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ttbin.formats.ttnn.op_table import OP_TABLE
 from ttbin.model.attributes import Attribute
 from ttbin.model.program import Op, Value
+from ttbin.model.spellings import CPU_CALL
 
-CPU_CALL = "func.cpu_call"  # the table's name for a `func.call` into the CPU library
 CPU_MARK = "ttir.cpu_hoist_call"
 SEGMENTS = "operandSegmentSizes"
 # The attribute that a field restating the result's type stands for, in the rare case that the two differ.

@@ -12,6 +12,7 @@ from ttbin.formats.flat.schema import Unwritable
 from ttbin.formats.wire_names import DTYPE_NAMES, read_dtype, read_shape
 from ttbin.model.attributes import Dense
 from ttbin.model.binary import Golden
+from ttbin.model.tensor import row_major_strides
 
 GOLDEN_TYPES = ("GoldenKV", "GoldenTensor")
 # Touching a golden's header maps up to 2 MB around it, which adds up in a large file.
@@ -93,7 +94,7 @@ def _tensor_table(golden: Golden) -> dict[str, Any]:
     return {
         "name": golden.key,
         "shape": shape,
-        "stride": [math.prod(shape[axis + 1 :]) for axis in range(len(shape))],
+        "stride": row_major_strides(shape),
         "dtype": DTYPE_NAMES[golden.value.dtype],
         "data": golden.value.all_bytes,
     }
