@@ -4,8 +4,10 @@ import pytest
 
 from tests.flatc import FBS, flatc
 from tools.derive_schema import own_version, ttlm_version
+from ttbin.errors import FormatError
+from ttbin.formats.flat.writer import build
 from ttbin.formats.layouts import FORMATS, own_layout, upstream_layouts
-from ttbin.formats.layouts.bfbs import read_bfbs
+from ttbin.formats.layouts.bfbs import REFLECTION, read_bfbs
 
 FOREIGN = [f"tt.target.ttnn.Foreign{part}" for part in ("Op", "Value", "Attribute")]
 
@@ -31,6 +33,12 @@ def test_the_shipped_layouts_are_up_to_date():
     date, _, schema_hash, _, changes = own_version()
     assert (own_layout().date, own_layout().schema_hash, own_layout().changes) == (date, schema_hash, changes)
     assert upstream_layouts("ttlm")[0].changes == ttlm_version().changes
+
+
+def test_a_schema_must_define_its_root():
+    tree = {"objects": [], "enums": [], "root": {"name": "Missing"}}
+    with pytest.raises(FormatError, match="Missing, is not among its tables"):
+        read_bfbs(build(REFLECTION, tree), "x.bfbs")
 
 
 def test_our_hash_is_none_of_upstreams():

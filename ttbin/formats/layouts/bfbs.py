@@ -52,7 +52,9 @@ def read_bfbs(data: bytes | memoryview, name: str) -> Schema:
     root.to_dict()  # verifies all of it, and bounds the work below
     types = {_name(table): _object(table, root) for table in root["objects"]}
     types |= {_name(table): _enum(table, root) for table in root["enums"]}
-    return Schema(types, _name(root["root"]), root.get("identifier"), size_prefixed=True)
+    if "table" not in types.get(root_type := _name(root["root"]), {}):
+        raise root.damaged(f"its root, {root_type}, is not among its tables")
+    return Schema(types, root_type, root.get("identifier"), size_prefixed=True)
 
 
 def _name(table: Table) -> str:
