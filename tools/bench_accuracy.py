@@ -17,8 +17,7 @@ from tools.speed.measuring import SHARED, cost_of_python, show
 from ttbin.formats.tensor_files import read_tensors, write_tensors
 from ttbin.formats.ttnn.writing import write_ttnn
 from ttbin.model.attributes import Attribute, Dense, Record
-from ttbin.model.binary import Binary, Golden
-from ttbin.runtime.goldens import op_key
+from ttbin.model.binary import Binary, Golden, op_key
 from ttbin.runtime.watching import Executed
 
 MODELS = SHARED / "corpus/models"
@@ -38,7 +37,7 @@ def with_goldens(binary: Binary, inputs: Path) -> Binary:
     tensors: dict[str, Any] = {f"input_{number}": array for number, array in enumerate(read_tensors([inputs]))}
 
     def keep(executed: Executed) -> None:
-        tensors[op_key(executed.site)] = executed.results[0]
+        tensors[op_key(executed.site.label)] = executed.results[0]
 
     (tensors["output_0"],) = ttbin.run(binary, inputs, numerics="reference", on_op=keep, ops=["matmul", "linear"])
     return replace(binary, goldens=tuple(Golden(key, 0, Dense.of(array)) for key, array in tensors.items()))

@@ -117,7 +117,7 @@ def _conv_op(case):
     attributes = {name: p[name] for name in ("in_channels", "out_channels", "input_height", "input_width", "groups")}
     attributes |= {name: (p[f"{name}_h"], p[f"{name}_w"]) for name in ("stride", "dilation")}
     attributes |= {"batch_size": p["batch"], "kernel_size": weights[2:]}
-    attributes["compute_config"] = Record("compute", p | {"math_fidelity": p["math_fidelity"].lower()})
+    attributes["compute_config"] = Record("compute", p | {"math_fidelity": p.get("math_fidelity", "HiFi4").lower()})
     attributes["padding"] = tuple(p[f"pad_{side}"] for side in ("top", "bottom", "left", "right"))
     attributes["conv2d_config"] = Record("conv2d_config", p | {"weights_dtype": DType(p["weights_dtype"])})
     if p["slice_config"]:

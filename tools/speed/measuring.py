@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from rich.console import Console
 from rich.table import Table
@@ -38,18 +37,18 @@ def median_seconds(call: Callable[[], object], budget: float = 2.0) -> float:
     return once if once > _LONG_CALL else float(peers()["median_seconds"](call, budget))
 
 
-def time_peer(source: str, name: str, peer: str) -> float:
-    measure = peers()["measure"]
-    with patch.dict(measure.__globals__, median_seconds=median_seconds):
-        return float(measure(runpy.run_path(source), name, peer))
+def command_for(function: Callable[..., object], *arguments: object) -> list[str]:
+    """It calls a function and prints the result."""
+    module, name = function.__module__, function.__name__
+    script = f"import json, sys, {module}; print(json.dumps({module}.{name}(*json.loads(sys.argv[1]))))"
+    return [sys.executable, "-c", script, json.dumps(arguments, default=str)]
 
 
 def in_child(function: Callable[..., object], *arguments: object, environment: Mapping[str, str] | None = None) -> Any:
     """Call a function in a process of its own, where no other runtime's idle threads can slow it."""
-    module, name = function.__module__, function.__name__
-    script = f"import json, sys, {module}; print(json.dumps({module}.{name}(*json.loads(sys.argv[1]))))"
-    command = [sys.executable, "-c", script, json.dumps(arguments, default=str)]
-    output = subprocess.check_output(command, cwd=ROOT, env={**os.environ, **(environment or {})})
+    output = subprocess.check_output(
+        command_for(function, *arguments), cwd=ROOT, env={**os.environ, **(environment or {})}
+    )
     return json.loads(output.splitlines()[-1])
 
 

@@ -6,13 +6,13 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from tools.speed import networks
-from tools.speed.measuring import ROOT, SHARED, in_child, median_seconds, show, time_peer
+from tools.speed.measuring import ROOT, SHARED, command_for, in_child, peers, show
+from tools.speed.turns import race, take_turns
 
 CORPUS = SHARED / "corpus/models"
 AVX2_ONLY = {
@@ -24,7 +24,7 @@ AVX2_ONLY = {
 Times = dict[str, dict[str, float | None]]
 
 
-def time_ttbin(source: str, binary: str, name: str) -> float:
+def time_ttbin(source: str, binary: str, name: str) -> None:
     """Weights go through `put`; activations are plain arrays, read afresh on every call."""
     import ttbin
 
@@ -32,17 +32,20 @@ def time_ttbin(source: str, binary: str, name: str) -> float:
     inputs, activations = models["inputs"](name), len(models["activations"](name))
     with ttbin.Session(binary) as session:
         inputs[activations:] = map(session.put, inputs[activations:])
-        return median_seconds(lambda: session.run(inputs))
+        take_turns(lambda: session.run(inputs))
+
+
+def time_peer(source: str, name: str, peer: str) -> None:
+    run = peers()["measure"]
+    with patch.dict(run.__globals__, median_seconds=take_turns):
+        run(runpy.run_path(source), name, peer)
 
 
 def measure(source: Path, folder: Path, runtimes: Sequence[str]) -> Times:
     times: Times = {}
     for name in runpy.run_path(str(source))["MODELS"]:
-        ours = in_child(time_ttbin, source, folder / name / "model.ttnn", name)
-        times[name] = {"ttbin": ours, **dict.fromkeys(runtimes)}
-        for peer in runtimes:
-            with suppress(subprocess.CalledProcessError):  # not every peer runs every model; it has said why
-                times[name][peer] = in_child(time_peer, source, name, peer)
+        commands = {"ttbin": command_for(time_ttbin, source, folder / name / "model.ttnn", name)}
+        times[name] = race(commands | {peer: command_for(time_peer, source, name, peer) for peer in runtimes})
         print(name, times[name], file=sys.stderr)
     return times
 

@@ -11,13 +11,12 @@ from ttbin.analysis.opening import open_session, planned
 from ttbin.errors import Error
 from ttbin.files import StrPath
 from ttbin.model.attributes import Dense
-from ttbin.model.binary import Binary, Golden, Origin, port_key
+from ttbin.model.binary import Binary, Golden, Origin, op_key, port_key
 from ttbin.model.program import Op, Value
 from ttbin.model.tensor import TensorSpec
 from ttbin.ops.call import Call, shards_in
 from ttbin.ops.numerics import Numerics
 from ttbin.runtime.calls import reachable
-from ttbin.runtime.goldens import op_key
 from ttbin.runtime.lowering import Observer, Slots
 from ttbin.runtime.plan import Output, shards_of
 from ttbin.runtime.report import Report
@@ -198,7 +197,7 @@ def _inherited(session: Session, cut: _Cut, small: Binary, outputs: Sequence[Val
     for site in sites(small, program):
         label = originals.get(site.label) if site.function == program.name else site.label
         if golden := known.ops.get(label or ""):
-            yield from _golden(op_key(site), golden.shards)
+            yield from _golden(op_key(site.label), golden.shards)
             value = [each for each in golden.site.op.results if isinstance(each.type, TensorSpec)][golden.result]
             if site.function == program.name and value.id not in cut.written:
                 wanted.setdefault(value.id, {at: each.reshape(value.shape) for at, each in golden.shards.items()})

@@ -17,6 +17,11 @@ def port_key(side: str, number: int) -> str:
     return f"{side}_{number}"
 
 
+def op_key(label: str) -> str:
+    """The key for the golden of an op that has no location of its own."""
+    return f"op_{label}"
+
+
 def side_of(key: str) -> str:
     """Whether a golden is for an "input" or an "output". It is empty for an op's."""
     side, _, number = key.partition("_")

@@ -11,7 +11,7 @@ from ttbin.errors import Error
 from ttbin.formats.beside import Beside
 from ttbin.formats.golden_file import load_goldens
 from ttbin.formats.tensor_files import Stored, names_of, read_tensors
-from ttbin.model.binary import Binary, Golden, port_key, side_of
+from ttbin.model.binary import Binary, Golden, op_key, port_key, side_of
 from ttbin.model.program import Program
 from ttbin.model.tensor import Shape, TensorSpec
 from ttbin.ops import mesh
@@ -53,11 +53,6 @@ class Goldens:
     ops: dict[str, OpGolden] = field(default_factory=dict)  # by the op's label
     op_keys: frozenset[str] = frozenset()  # also those that fit no op
     is_seeded: bool = False  # they were recorded with seeded inputs
-
-
-def op_key(site: Site) -> str:
-    """The key for the golden of an op that has no location of its own."""
-    return f"op_{site.label}"
 
 
 def find_goldens(binary: Binary, program: Program, beside: Beside | None, infer_split: bool) -> Goldens | None:
@@ -120,7 +115,7 @@ def _paired_with_ops(among: Sequence[Site], by_key: Mapping[str, ByDevice], devi
     last: dict[str, OpGolden] = {}
     for site in _in_running_order(among):
         specs = [value.type for value in site.op.results if isinstance(value.type, TensorSpec)]
-        for key in filter(by_key.__contains__, (site.op.location, op_key(site))):
+        for key in filter(by_key.__contains__, (site.op.location, op_key(site.label))):
             array = by_key[key][min(by_key[key])]
             fitting = [number for number, spec in enumerate(specs) if spec.size == array.size]
             fitting.sort(key=lambda number: specs[number].dtype.is_float == (array.dtype.kind in "biu"))

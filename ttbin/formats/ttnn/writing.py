@@ -19,7 +19,7 @@ from ttbin.formats.ttnn.encoding import Encoder
 from ttbin.formats.ttnn.goldens import golden_info
 from ttbin.formats.ttnn.specs import NAMESPACE
 from ttbin.model.attributes import Dense
-from ttbin.model.binary import Binary
+from ttbin.model.binary import Binary, op_key, port_key
 from ttbin.model.system import System
 
 
@@ -57,7 +57,7 @@ def with_goldens(binary: Binary, path: StrPath) -> Binary:
     """Add the tensors of a safetensors file. They replace the goldens that have the same keys."""
     added = load_goldens(path)
     ports = {
-        f"{side}_{index}"
+        port_key(side, index)
         for program in binary.programs
         if not program.private
         for side, values in (("input", program.inputs), ("output", program.outputs))
@@ -65,7 +65,7 @@ def with_goldens(binary: Binary, path: StrPath) -> Binary:
     }
     known = ports | {op.location for program in binary.programs for op in program.ops}
     known |= {
-        f"op_{function}{number}"
+        op_key(f"{function}{number}")
         for program in binary.programs
         for function in [f"{program.name}/" * program.private]
         for number in range(len(program.ops))
