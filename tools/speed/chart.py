@@ -12,12 +12,15 @@ def draw(times: Times, path: Path) -> None:
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(9, 3.6), layout="constrained")
-    for position, (peer, label) in enumerate({"ttbin": "ttbin", **_PEERS}.items()):
+    timed = {runtime.split("-")[0] for row in times.values() for runtime in row}
+    labels = {peer: label for peer, label in {"ttbin": "ttbin", **_PEERS}.items() if peer in timed}
+    for position, (peer, label) in enumerate(labels.items()):
         speeds = []
         for row in times.values():
             own = [seconds for runtime, seconds in row.items() if seconds and runtime.split("-")[0] == peer]
             speeds.append((row["ttbin"] or 0) / min(own) if own else 0)
-        axes.bar([index + (position - 2) * 0.17 for index in range(len(times))], speeds, 0.16, label=label)
+        shift = (position - (len(labels) - 1) / 2) * 0.17
+        axes.bar([index + shift for index in range(len(times))], speeds, 0.16, label=label)
     axes.set_xticks(range(len(times)), list(times), fontsize=8, rotation=12)
     axes.set_ylabel("speed (ttbin = 1)")
     axes.spines[["top", "right"]].set_visible(False)
